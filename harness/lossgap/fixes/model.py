@@ -1,0 +1,68 @@
+"""A fix, and the names under which fixes are found."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from typing import Literal
+
+from lossgap.errors import BadInput, nearest
+from lossgap.fixes.around import Around
+
+Need = Literal["cuda", "transformer-engine", "fp8", "blackwell", "megatron-bridge"]
+Presence = Literal["present", "absent", "unknown"]
+# `pass` wraps the same functions as the real switch and changes nothing.
+Position = Literal["on", "off", "pass-on", "pass-off"]
+
+ENTRY_POINT_GROUP = "lossgap.fixes"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fix:
+    """One upstream correction.
+
+    `probe` runs in the worker and tells by behaviour whether the target has the fix. It is a
+    function, or `"module:function"`, so that defining a fix imports neither torch nor Megatron.
+    `on` gives the fix to a target that lacks it, and `off` takes it from one that has it.
+    """
+
+    name: str
+    upstream: str
+    probe: Callable[[], bool] | str
+    on: Sequence[Around] | str = ()
+    off: Sequence[Around] | str = ()
+    needs: Sequence[Need] = ()
+    probe_ranks: int = 1
+    remedy: str = ""
+
+
+@functools.cache
+def all_fixes() -> dict[str, Fix]:
+    """The built-in fixes, and those that other packages register as entry points."""
+    import lossgap.fixes
+
+    found: list[Fix] = []
+    for module in pkgutil.iter_modules(lossgap.fixes.__path__, "lossgap.fixes."):
+        found += getattr(importlib.import_module(module.name), "FIXES", ())
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            fix = entry.load()
+        except Exception as error:
+            raise BadInput(f"cannot load the fix at {entry.value}: {error!r}") from error
+        if not isinstance(fix, Fix):
+            raise BadInput(f"the entry point {entry.value} is not a lossgap.Fix")
+        found.append(fix)
+    fixes: dict[str, Fix] = {}
+    for fix in found:
+        if fixes.setdefault(fix.name, fix) is not fix:
+            raise BadInput(f"two fixes are named '{fix.name}'")
+    return fixes
+
+
+def find_fix(name: str, where: str = "") -> Fix:
+    fixes = all_fixes()
+    if name not in fixes:
+        raise BadInput(f"{where}unknown fix '{name}'. {nearest(name, fixes)}")
+    return fixes[name]

@@ -1,0 +1,1 @@
+"""What to train: the job schema, its files and its text."""

@@ -1,0 +1,77 @@
+"""A job: one short training run."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+Scalar = bool | int | float | str
+Flags = dict[str, Scalar | list[Scalar] | None]
+Positive = Annotated[int, Meta(ge=1)]
+Precision = Literal["fp32", "bf16", "fp16", "fp8"]
+
+
+class Strict(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Base of everything that users write by hand."""
+
+
+class Data(Strict, frozen=True, kw_only=True):
+    """How text becomes samples. `text` is a file; without it, the built-in text is used."""
+
+    text: str | None = None
+    layout: Literal["full", "padded"] = "full"
+    filler: Annotated[int, Meta(ge=0, le=254)] = 0
+
+
+class Resume(Strict, frozen=True, kw_only=True):
+    """Save after step `at`, then load in new processes, optionally into another layout."""
+
+    at: Positive
+    ranks: Positive | None = None
+    flags: Flags = {}
+
+
+class Job(Strict, frozen=True, kw_only=True):
+    ranks: Positive = 1
+    steps: Positive = 8
+    seed: Positive = 1234
+    flags: Flags = {}
+    data: Data = Data()
+    env: dict[str, str] = {}
+    advice: tuple[str, ...] = ()
+    resume: Resume | None = None
+    builder: Literal["auto", "provider"] = "auto"
+    tensors_every: Annotated[int, Meta(ge=0)] = 1
+    timeout: Annotated[float, Meta(gt=0)] = 300.0
+
+    @property
+    def precision(self) -> Precision:
+        if self.flags.get("fp8-format"):
+            return "fp8"
+        if self.flags.get("bf16"):
+            return "bf16"
+        return "fp16" if self.flags.get("fp16") else "fp32"
+
+    @property
+    def graphed(self) -> bool:
+        return self.flags.get("cuda-graph-impl", "none") not in ("none", None)
+
+    def records_tensors_at(self, step: int) -> bool:
+        """The first two steps and the last are always looked at, unless tensors are off."""
+        every = self.tensors_every
+        return every > 0 and (step % every == 0 or step in (1, 2, self.steps))
+
+    def hash(self) -> str:
+        """Covers what decides the result: the text by content, and not the timeout."""
+        fields = msgspec.to_builtins(self)
+        fields.pop("timeout", None)
+        if self.data.text:
+            content = Path(self.data.text).read_bytes()
+            fields["data"]["text"] = hashlib.sha256(content).hexdigest()
+        return digest(fields)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Running work on ranks: devices, warm parents, tasks and jobs."""

@@ -1,0 +1,62 @@
+"""The environment that makes runs repeat."""
+
+import os
+from pathlib import Path
+
+import lossgap
+from lossgap.files import cache_folder
+from lossgap.launch.machine import Device
+from lossgap.targets.model import Target
+
+_EVERYWHERE = {
+    "NCCL_ALGO": "Ring",
+    "CUDA_DEVICE_MAX_CONNECTIONS": "1",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Compiling Megatron's fused functions costs more than a short job. A job's `env` can undo it.
+    "TORCHDYNAMO_DISABLE": "1",
+}
+_BY_DEVICE = {
+    # One instruction set, so that CPUs of different ages compute the same bits.
+    "cpu": {"ATEN_CPU_CAPABILITY": "avx2", "MKL_CBWR": "COMPATIBLE", "ONEDNN_MAX_CPU_ISA": "AVX2"},
+    "cuda": {
+        "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+        "NVTE_ALLOW_NONDETERMINISTIC_ALGO": "0",
+        # Transformer Engine multiplies fp32 in TF32 otherwise, which has 13 fewer bits.
+        "NVIDIA_TF32_OVERRIDE": "0",
+    },
+}
+_NUMERICAL_PREFIXES = (
+    "NVTE_",
+    "CUBLAS",
+    "CUDNN_FRONTEND",
+    "NCCL_ALGO",
+    "NCCL_PROTO",
+    "TORCH_ALLOW",
+)
+
+
+def numerical_env(device: Device, job_env: dict[str, str]) -> dict[str, str]:
+    """The variables that can change a result: inherited ones, then ours, then the job's."""
+    inherited = {k: v for k, v in os.environ.items() if k.startswith(_NUMERICAL_PREFIXES)}
+    return inherited | _EVERYWHERE | _BY_DEVICE[device] | job_env
+
+
+def worker_env(target: Target, device: Device, job_env: dict[str, str]) -> dict[str, str]:
+    env = dict(os.environ) | numerical_env(device, job_env)
+    harness = Path(lossgap.__file__).resolve().parent.parent
+    first = [] if target.form == "installed" else [str(target.root)]
+    # Where lossgap is not installed, the worker must still find the copy that runs here.
+    last = [] if harness.name == "site-packages" else [str(harness)]
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [*first, env.get("PYTHONPATH"), *last]))
+    env["PYTHONUNBUFFERED"] = "1"
+    env["PYTHONSAFEPATH"] = "1"
+    # Asking whether CUDA is there must not start it, or the warm parent could not fork.
+    env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    if target.form == "checkout":
+        # Leave no __pycache__ in the user's tree.
+        env["PYTHONPYCACHEPREFIX"] = str(cache_folder("bytecode"))
+    if device == "cpu":
+        env["CUDA_VISIBLE_DEVICES"] = ""
+    return env

@@ -1,0 +1,136 @@
+"""A session: one target on one device, and the tasks that run there."""
+
+import shutil
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Self, TypeVar
+
+import msgspec
+from filelock import FileLock
+
+from lossgap.errors import CannotRun
+from lossgap.files import make_folder, write_atomically
+from lossgap.jobs.schema import digest
+from lossgap.launch import machine, protocol, slots
+from lossgap.launch.environment import worker_env
+from lossgap.launch.machine import Device
+from lossgap.launch.parent import WarmParent
+from lossgap.launch.protocol import Assignment, Task
+from lossgap.launch.supervising import TaskResult, supervise
+from lossgap.targets.model import Target
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Progress:
+    """Hears of each task as it runs. This base ignores it all."""
+
+    def started(self, key: str, label: str, steps: int | None) -> None: ...
+
+    def advanced(self, key: str, steps_done: int) -> None: ...
+
+    def finished(self, key: str) -> None: ...
+
+
+class Session:
+    """Safe to use from several threads. Sessions that share a `folder` share their results."""
+
+    def __init__(
+        self,
+        target: Target,
+        device: Device,
+        *,
+        folder: Path | None = None,
+        progress: Progress | None = None,
+        warm: bool = True,
+    ) -> None:
+        self.target, self.device = target, device
+        self._owns_folder = folder is None
+        self.folder = make_folder(folder or Path(tempfile.mkdtemp(prefix="lossgap-"))).resolve()
+        self._progress = progress or Progress()
+        self._warm = warm
+        self._parents: dict[str, WarmParent] = {}
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.stop()
+        if self._owns_folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def stop(self) -> None:
+        """End every process of this session; work that waits or runs raises `Stopped`."""
+        with self._lock:
+            self._stop.set()
+        for parent in self._parents.values():
+            parent.close()
+
+    def folder_of(self, task: Task) -> Path:
+        return self.folder / digest([self.target.identity, self.device, task])
+
+    def execute(self, task: Task, label: str, steps: int | None = None) -> TaskResult:
+        """Run the task, unless an equal one already ran. Its files are in `folder_of(task)`."""
+        folder = self.folder_of(task)
+        done = folder / "result.json"
+        with FileLock(f"{folder}.lock"):
+            if not done.exists():
+                result = self._launch(task, folder, label, steps)
+                write_atomically(done, msgspec.json.encode(result).decode())
+        return msgspec.json.decode(done.read_bytes(), type=TaskResult)
+
+    def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """`work` on every item side by side; the slots decide how much runs at once."""
+        with ThreadPoolExecutor(max_workers=2 * slots.slot_count(self.device) + 2) as threads:
+            try:
+                return list(threads.map(work, items))
+            except (KeyboardInterrupt, SystemExit):
+                self.stop()
+                raise
+
+    def _launch(self, task: Task, folder: Path, label: str, steps: int | None) -> TaskResult:
+        if reason := machine.unmet_need(self.device):
+            raise CannotRun(reason)
+        parent = self._parent(task.env)
+        parent.wait_until_ready()
+        shutil.rmtree(folder, ignore_errors=True)
+        with slots.reserved(self.device, task.ranks, self._stop) as gpus:
+            assignment = Assignment(
+                task=task, device=self.device, target_root=str(self.target.root), gpus=gpus
+            )
+            encoded = msgspec.json.encode(assignment).decode()
+            write_atomically(protocol.assignment_file(folder), encoded)
+            key = folder.name
+            self._progress.started(key, label, steps)
+            try:
+                result = supervise(parent, folder, task, lambda n: self._progress.advanced(key, n))
+            finally:
+                self._progress.finished(key)
+        result.shared_device = 0 < len(gpus) < task.ranks
+        return result
+
+    def _parent(self, env: dict[str, str]) -> WarmParent:
+        # Libraries read their variables on import, so each environment has its own parent.
+        key = digest(env)
+        with self._lock:
+            if self._stop.is_set():
+                raise slots.Stopped("stopped")
+            if key not in self._parents:
+                self._parents[key] = WarmParent(
+                    label=self.target.label,
+                    device=self.device,
+                    env=worker_env(self.target, self.device, env),
+                    log=self.folder / f"parent-{uuid.uuid4().hex[:8]}.log",
+                    warm=self._warm,
+                )
+            return self._parents[key]

@@ -1,0 +1,137 @@
+"""Watching a task's ranks, and naming the one at fault when it ends early."""
+
+import linecache
+import queue
+import re
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from lossgap.errors import BadInput, CannotRun, ExitCode
+from lossgap.launch import protocol
+from lossgap.launch.parent import WarmParent
+from lossgap.launch.protocol import RankReport, Task
+from lossgap.traces.schema import Failure
+from lossgap.traces.shards import notes_file
+
+_POLL_SECONDS = 0.2
+_STACK_DUMP_SECONDS = 1.0
+_WAITING_FOR_PEERS = re.compile(
+    r"torch/distributed/|wait_for_all_ranks|\.(wait|synchronize|item|cpu|tolist)\("
+)
+
+
+class TaskResult(Struct, kw_only=True):
+    reports: list[RankReport]
+    failure: Failure | None = None
+    exit_code: int | None = None
+    shared_device: bool = False
+
+    def raise_own_error(self) -> None:
+        """Bad input, or something that the target lacks, is no crash of Megatron's."""
+        if self.failure and self.exit_code == ExitCode.BAD_INPUT:
+            raise BadInput(self.failure.message)
+        if self.failure and self.exit_code == ExitCode.CANNOT_RUN:
+            raise CannotRun(self.failure.message)
+
+
+def supervise(
+    parent: WarmParent, folder: Path, task: Task, on_step: Callable[[int], None]
+) -> TaskResult:
+    events = parent.start(folder, task.ranks)
+    codes: dict[int, int] = {}
+    hung: Failure | None = None
+    killed = False
+    steps = _StepCounter(notes_file(folder, 0))
+    deadline = time.monotonic() + task.timeout
+    while len(codes) < task.ranks:
+        try:
+            event = events.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            event = {}
+        if "gone" in event:
+            raise parent.lost()
+        if "code" in event:
+            # A rank that we killed ourselves is not at fault.
+            ours = killed and event["code"] == -signal.SIGKILL
+            codes[event["rank"]] = 0 if ours else event["code"]
+        if steps.advanced():
+            deadline = time.monotonic() + task.timeout
+            on_step(steps.count)
+        if not killed and time.monotonic() > deadline and len(codes) < task.ranks:
+            parent.signal(folder, signal.SIGUSR1)
+            time.sleep(_STACK_DUMP_SECONDS)
+            hung = _hung_rank(folder, task, set(range(task.ranks)) - set(codes))
+        if not killed and (hung or any(codes.values())):
+            parent.signal(folder, signal.SIGKILL)
+            killed = True
+    return (
+        TaskResult(reports=_reports(folder, task), failure=hung)
+        if hung
+        else (result_of(folder, task, codes))
+    )
+
+
+def result_of(folder: Path, task: Task, codes: dict[int, int]) -> TaskResult:
+    """A rank that died silently is the cause; otherwise the one that raised first."""
+    reports = _reports(folder, task)
+    for rank, code in codes.items():
+        if code and not reports[rank].failure:
+            how = f"signal {signal.Signals(-code).name}" if code < 0 else f"exit code {code}"
+            log = protocol.log_file(folder, rank)
+            tail = log.read_text(errors="replace")[-3000:] if log.exists() else ""
+            died = Failure(rank=rank, error="Died", message=f"ended by {how}", details=tail)
+            return TaskResult(reports=reports, failure=died)
+    first = min((r for r in reports if r.failure), key=lambda r: r.ended, default=RankReport())
+    return TaskResult(reports=reports, failure=first.failure, exit_code=first.exit_code)
+
+
+def _reports(folder: Path, task: Task) -> list[RankReport]:
+    files = [protocol.report_file(folder, rank) for rank in range(task.ranks)]
+    return [
+        msgspec.json.decode(file.read_bytes(), type=RankReport) if file.exists() else RankReport()
+        for file in files
+    ]
+
+
+def _hung_rank(folder: Path, task: Task, alive: set[int]) -> Failure:
+    """When one rank hangs the others wait for it, so blame one that is not waiting."""
+    stacks = {}
+    for rank in sorted(alive):
+        file = protocol.stack_file(folder, rank)
+        stacks[rank] = file.read_text(errors="replace") if file.exists() else ""
+    places = {rank: _innermost(stack) for rank, stack in stacks.items()}
+    rank = min(places, key=lambda rank: bool(_WAITING_FOR_PEERS.search(places[rank])))
+    return Failure(
+        rank=rank,
+        error="Hung",
+        message=f"no progress for {task.timeout:g} s, {places[rank]}",
+        details="\n".join(f"rank {rank}:\n{stack}" for rank, stack in stacks.items()),
+    )
+
+
+def _innermost(stack: str) -> str:
+    frame = re.search(r'File "(.*)", line (\d+) in (.*)', stack)
+    if not frame:
+        return "and no answer to a signal"
+    source = linecache.getline(frame[1], int(frame[2])).strip()
+    return f"in {frame[3]} at {frame[1]}:{frame[2]}: {source}"
+
+
+class _StepCounter:
+    def __init__(self, notes: Path) -> None:
+        self._notes, self._offset, self.count = notes, 0, 0
+
+    def advanced(self) -> bool:
+        if not self._notes.exists():
+            return False
+        with self._notes.open("rb") as file:
+            file.seek(self._offset)
+            added = file.read()
+        self._offset += len(added)
+        self.count += added.count(b"\n")
+        return bool(added)

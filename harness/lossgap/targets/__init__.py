@@ -1,0 +1,1 @@
+"""The Megatron under test: resolving, caching and identifying it."""

@@ -1,0 +1,1 @@
+"""What a job did, as plain data."""

@@ -1,0 +1,1 @@
+"""Judging traces: noise, comparison and the first divergence."""

@@ -1,0 +1,60 @@
+"""A verdict and its evidence, as data. `lossgap.report` puts them into words."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from lossgap.errors import ExitCode
+from lossgap.traces.schema import Failure
+
+
+class Verdict(StrEnum):
+    IDENTICAL = "identical"
+    WITHIN_NOISE = "within-noise"
+    DIVERGED = "diverged"
+    CRASHED = "crashed"
+    INCONCLUSIVE = "inconclusive"
+    NOT_COMPARABLE = "not-comparable"
+
+    @property
+    def holds(self) -> bool:
+        return self in (Verdict.IDENTICAL, Verdict.WITHIN_NOISE)
+
+    @property
+    def exit_code(self) -> ExitCode:
+        if self.holds:
+            return ExitCode.HOLDS
+        if self is Verdict.INCONCLUSIVE:
+            return ExitCode.INCONCLUSIVE
+        return ExitCode.BAD_INPUT if self is Verdict.NOT_COMPARABLE else ExitCode.FINDING
+
+
+class Difference(Struct, kw_only=True, omit_defaults=True):
+    """One value that lies outside its band. Distances are relative."""
+
+    step: int
+    name: str
+    distance: float
+    allowed: float
+    rank: int | None = None
+    # The numbers themselves where there are few; otherwise the tensor's norm.
+    found: list[float] = []
+    expected: list[float] = []
+    note: str = ""
+
+
+class Comparison(Struct, kw_only=True, omit_defaults=True):
+    verdict: Verdict
+    steps_compared: int
+    first_step: int | None = None
+    first_tensor: str | None = None
+    # The first difference of each kind of value, in the order in which they arose.
+    differences: list[Difference] = []
+    reason: str = ""
+    failure: Failure | None = None
+    # The smallest relative error that would have been caught, by kind of value.
+    sensitivity: dict[str, float] = {}
+    # The largest distance seen, as a share of the distance allowed.
+    band_used: float | None = None
+    # Why this verdict does not decide an outcome.
+    advisory: str = ""

@@ -1,0 +1,72 @@
+"""Samples of real text, one token a byte. Sample `i` depends only on the text and the seed."""
+
+import functools
+import gzip
+from collections.abc import Callable
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lossgap.errors import BadInput
+from lossgap.jobs.schema import Data
+from lossgap.worker.hashing import stream
+
+# The end of the text is kept for validation.
+_HELD_OUT = 0.1
+
+
+class Samples(torch.utils.data.Dataset):
+    def __init__(
+        self,
+        data: Data,
+        *,
+        seed: int,
+        length: int,
+        count: int,
+        held_out: bool = False,
+        served: Callable[[int, torch.Tensor], None] = lambda index, tokens: None,
+    ) -> None:
+        text = _text(data.text)
+        split = int(len(text) * (1 - _HELD_OUT))
+        self._text = text[split:] if held_out else text[:split]
+        if len(self._text) <= length + 1:
+            raise BadInput(f"{data.text}: {len(text)} bytes are too few for samples of {length}")
+        self._data, self._seed, self._length, self._count = data, seed, length, count
+        self._served = served
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        start = stream("start", self._seed, index) % (len(self._text) - self._length)
+        window = self._text[start : start + self._length + 1].long()
+        positions = torch.arange(self._length)
+        padding = positions >= self._valid_length(index)
+        self._served(index, window[:-1].masked_fill(padding, -1))
+        sample = {
+            "tokens": window[:-1].masked_fill(padding, self._data.filler),
+            "labels": window[1:].masked_fill(padding, self._data.filler),
+            "loss_mask": (~padding).float(),
+            "position_ids": positions,
+            "token_numbers": (index * self._length + positions).masked_fill(padding, -1),
+        }
+        return sample | {"padding_mask": padding} if self._data.layout == "padded" else sample
+
+    def _valid_length(self, index: int) -> int:
+        if self._data.layout == "full":
+            return self._length
+        shortest = max(1, self._length // 4)
+        return shortest + stream("length", self._seed, index) % (self._length - shortest + 1)
+
+
+@functools.cache
+def _text(path: str | None) -> torch.Tensor:
+    source = Path(path) if path else resources.files("lossgap.worker") / "opticks.txt.gz"
+    raw = source.read_bytes()
+    if source.name.endswith(".gz"):
+        raw = gzip.decompress(raw)
+    if not raw:
+        raise BadInput(f"{path}: the text is empty")
+    return torch.frombuffer(bytearray(raw), dtype=torch.uint8)

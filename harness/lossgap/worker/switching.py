@@ -1,0 +1,37 @@
+"""Probes, switches and a job's own advice, turned from names into code."""
+
+from collections.abc import Mapping, Sequence
+
+from lossgap.errors import BadInput
+from lossgap.fixes.around import Around, MissingAnchor, lookup
+from lossgap.fixes.model import Position, find_fix
+
+
+def probe(fix: str) -> bool:
+    function = find_fix(fix).probe
+    return bool((lookup(function) if isinstance(function, str) else function)())
+
+
+def advice_for(switches: Mapping[str, Position]) -> list[Around]:
+    advice: list[Around] = []
+    for name, position in switches.items():
+        fix = find_fix(name)
+        switch = fix.on if position.endswith("on") else fix.off
+        arounds = named_advice(switch) if isinstance(switch, str) else switch
+        if not arounds:
+            raise MissingAnchor(f"{name} has no '{position}' switch")
+        passing = position.startswith("pass")
+        advice += [Around(a.anchor, lambda call: call()) if passing else a for a in arounds]
+    return advice
+
+
+def named_advice(name: str) -> Sequence[Around]:
+    """The `Around`, or the list of them, at `module:NAME`."""
+    try:
+        found = lookup(name)
+    except MissingAnchor as error:
+        raise BadInput(f"advice: {error}") from None
+    advice = list(found) if isinstance(found, list | tuple) else [found]
+    if not all(isinstance(around, Around) for around in advice):
+        raise BadInput(f"advice: {name} is neither an Around nor a list of them")
+    return advice
