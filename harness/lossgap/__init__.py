@@ -1,3 +1,35 @@
 """Correctness and convergence tests for Megatron-Core training."""
 
-__version__ = "0.1.0"
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from lossgap.version import VERSION
+
+if TYPE_CHECKING:
+    from lossgap.api import compare, run
+    from lossgap.errors import LossgapError
+    from lossgap.fixes.around import Around
+    from lossgap.fixes.model import Defect, Fix
+    from lossgap.traces.storage import load_trace
+    from lossgap.verdicts.model import Verdict
+
+__version__ = VERSION
+__all__ = ["Around", "Defect", "Fix", "LossgapError", "Verdict", "compare", "load_trace", "run"]
+
+# Imported on first use, so that the command line and pytest start at once.
+_HOMES = {
+    "Around": "lossgap.fixes.around",
+    "Defect": "lossgap.fixes.model",
+    "Fix": "lossgap.fixes.model",
+    "LossgapError": "lossgap.errors",
+    "Verdict": "lossgap.verdicts.model",
+    "compare": "lossgap.api",
+    "load_trace": "lossgap.traces.storage",
+    "run": "lossgap.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lossgap' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -19,20 +19,24 @@ Position = Literal["on", "off", "pass-on", "pass-off"]
 ENTRY_POINT_GROUP = "lossgap.fixes"
 
 
+class Defect(Exception):
+    """Raised by a probe that has seen the target lack its fix. The message is the evidence."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Fix:
     """One upstream correction.
 
-    `probe` runs in the worker and tells by behaviour whether the target has the fix. It is a
-    function, or `"module:function"`, so that defining a fix imports neither torch nor Megatron.
-    `on` gives the fix to a target that lacks it, and `off` takes it from one that has it.
+    `probe` runs in the worker and tells by behaviour whether the target has the fix: it returns
+    whether it does, or raises `Defect` with what it saw. `on` gives the fix to a target that lacks
+    it, and `off` takes it from one that has it. All of them import Megatron only when called.
     """
 
     name: str
     upstream: str
-    probe: Callable[[], bool] | str
-    on: Sequence[Around] | str = ()
-    off: Sequence[Around] | str = ()
+    probe: Callable[[], bool]
+    on: Sequence[Around] = ()
+    off: Sequence[Around] = ()
     needs: Sequence[Need] = ()
     probe_ranks: int = 1
     remedy: str = ""

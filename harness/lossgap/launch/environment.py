@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-import lossgap
 from lossgap.files import cache_folder
 from lossgap.launch.machine import Device
 from lossgap.targets.model import Target
@@ -45,7 +44,7 @@ def numerical_env(device: Device, job_env: dict[str, str]) -> dict[str, str]:
 
 def worker_env(target: Target, device: Device, job_env: dict[str, str]) -> dict[str, str]:
     env = dict(os.environ) | numerical_env(device, job_env)
-    harness = Path(lossgap.__file__).resolve().parent.parent
+    harness = Path(__file__).resolve().parents[2]
     first = [] if target.form == "installed" else [str(target.root)]
     # Where lossgap is not installed, the worker must still find the copy that runs here.
     last = [] if harness.name == "site-packages" else [str(harness)]

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-import lossgap
 from lossgap.fixes.model import Position
 from lossgap.jobs.schema import Flags, Job
 from lossgap.launch import machine, protocol
@@ -19,6 +18,7 @@ from lossgap.launch.supervising import TaskResult
 from lossgap.traces.schema import FINGERPRINT_VERSION, Failure, Noise, Provenance, Step, Trace
 from lossgap.traces.shards import merge_ranks
 from lossgap.verdicts.noise import CALIBRATION_RUNS, measure_noise
+from lossgap.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def _trace(session: Session, run: Run, steps: list[Step], result: TaskResult) ->
         message = f"Megatron stopped after step {reached} of {job.steps}"
         failure = Failure(rank=0, error="StoppedEarly", message=message)
     provenance = Provenance(
-        lossgap=lossgap.__version__,
+        lossgap=VERSION,
         target=session.target.label,
         target_id=session.target.identity,
         platform=machine.platform(session.device),

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self, TypeVar
@@ -102,7 +102,6 @@ class Session:
         if reason := machine.unmet_need(self.device):
             raise CannotRun(reason)
         parent = self._parent(task.env)
-        parent.wait_until_ready()
         shutil.rmtree(folder, ignore_errors=True)
         with slots.reserved(self.device, task.ranks, self._stop) as gpus:
             assignment = Assignment(
@@ -121,11 +120,11 @@ class Session:
 
     def _parent(self, env: dict[str, str]) -> WarmParent:
         # Libraries read their variables on import, so each environment has its own parent.
-        key = digest(env)
+        key = digest([self.target.identity, env])
         with self._lock:
             if self._stop.is_set():
                 raise slots.Stopped("stopped")
-            if key not in self._parents:
+            if starting := key not in self._parents:
                 self._parents[key] = WarmParent(
                     label=self.target.label,
                     device=self.device,
@@ -133,4 +132,26 @@ class Session:
                     log=self.folder / f"parent-{uuid.uuid4().hex[:8]}.log",
                     warm=self._warm,
                 )
-            return self._parents[key]
+                self._progress.started(key, f"import {self.target.label}", None)
+        try:
+            self._parents[key].wait_until_ready()
+        finally:
+            if starting:
+                self._progress.finished(key)
+        return self._parents[key]
+
+
+def on_each_target(sessions: Sequence[Session], work: Callable[[Session], R]) -> list[R]:
+    """`work` on several sessions side by side, each closed as soon as it is done."""
+
+    def work_and_close(session: Session) -> R:
+        with session:
+            return work(session)
+
+    at_once = max(1, slots.slot_count(sessions[0].device) // 2)
+    with ThreadPoolExecutor(max_workers=at_once) as threads:
+        try:
+            return list(threads.map(work_and_close, sessions))
+        finally:
+            for session in sessions:
+                session.stop()

@@ -92,7 +92,6 @@ class Noise(Record, kw_only=True):
 
 
 class GoldenOf(Record, kw_only=True):
-    scenario: str
     # The job around which the noise was measured.
     reference_hash: str
 

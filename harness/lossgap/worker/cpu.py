@@ -13,9 +13,15 @@ from typing import Any
 import torch
 
 _CPU = torch.device("cpu")
-_FACTORIES = ["arange", "as_tensor", "empty", "empty_like", "eye", "full", "full_like", "linspace", "ones", "ones_like", "rand", "randint", "randn", "randperm", "tensor", "zeros", "zeros_like"]
-_MEMORY_FIGURES = ["memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved", "device_memory_used"]
-_NO_OPS = ["synchronize", "set_device", "set_stream", "empty_cache", "reset_peak_memory_stats"]
+_FACTORIES = (
+    *("arange", "as_tensor", "eye", "linspace", "rand", "randint", "randn", "randperm", "tensor"),
+    *(name + like for name in ("empty", "full", "ones", "zeros") for like in ("", "_like")),
+)
+_MEMORY_FIGURES = (
+    *(f"{peak}memory_{kind}" for peak in ("", "max_") for kind in ("allocated", "reserved")),
+    "device_memory_used",
+)
+_NO_OPS = ("synchronize", "set_device", "set_stream", "empty_cache", "reset_peak_memory_stats")
 
 
 class _Immediate:

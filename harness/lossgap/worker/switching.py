@@ -4,20 +4,22 @@ from collections.abc import Mapping, Sequence
 
 from lossgap.errors import BadInput
 from lossgap.fixes.around import Around, MissingAnchor, lookup
-from lossgap.fixes.model import Position, find_fix
+from lossgap.fixes.model import Defect, Position, find_fix
 
 
-def probe(fix: str) -> bool:
-    function = find_fix(fix).probe
-    return bool((lookup(function) if isinstance(function, str) else function)())
+def probe(fix: str) -> str | None:
+    """None if the target has the fix, or else the evidence that it does not."""
+    try:
+        return None if find_fix(fix).probe() else "the probe saw the defect"
+    except Defect as defect:
+        return str(defect)
 
 
 def advice_for(switches: Mapping[str, Position]) -> list[Around]:
     advice: list[Around] = []
     for name, position in switches.items():
         fix = find_fix(name)
-        switch = fix.on if position.endswith("on") else fix.off
-        arounds = named_advice(switch) if isinstance(switch, str) else switch
+        arounds = fix.on if position.endswith("on") else fix.off
         if not arounds:
             raise MissingAnchor(f"{name} has no '{position}' switch")
         passing = position.startswith("pass")

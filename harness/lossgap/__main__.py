@@ -1,0 +1,3 @@
+from lossgap.cli import main
+
+main()

@@ -1,0 +1,52 @@
+"""The functions that `import lossgap` offers."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lossgap.traces.schema import Trace
+from lossgap.traces.storage import load_trace
+from lossgap.verdicts.comparing import compare_traces
+from lossgap.verdicts.model import Comparison
+
+if TYPE_CHECKING:
+    from lossgap.scenarios.results import ScenarioResult
+
+Source = Trace | str | os.PathLike[str]
+
+
+def compare(a: Source, b: Source, *, exact: bool = False) -> Comparison:
+    """Judge `b` against `a`. Each is a trace, or the path of a trace or a golden."""
+    reference, candidate = (x if isinstance(x, Trace) else load_trace(x) for x in (a, b))
+    return compare_traces(candidate, reference, exact=exact)
+
+
+def run(
+    scenario: str | os.PathLike[str],
+    *,
+    target: str | None = None,
+    device: str | None = None,
+    require: Collection[str] = (),
+    exact: bool = False,
+    out: str | os.PathLike[str] | None = None,
+) -> "ScenarioResult":
+    """Run one scenario, given by name or by path. With `out`, its traces are saved there."""
+    # Imported here so that `compare` does not pay for the launcher.
+    from lossgap.errors import BadInput
+    from lossgap.fixes.model import find_fix
+    from lossgap.launch.machine import choose_device
+    from lossgap.launch.session import Session
+    from lossgap.scenarios.loading import find_scenarios
+    from lossgap.scenarios.running import run_scenario, save_traces
+    from lossgap.targets.resolving import resolve_target
+
+    found, *others = find_scenarios([os.fspath(scenario)])
+    if others:
+        raise BadInput(f"{scenario} holds several scenarios; name one")
+    required = [find_fix(name).name for name in require]
+    with Session(resolve_target(target), choose_device(device)) as session:
+        result = run_scenario(session, found, required=required, exact=exact)
+    if out is not None:
+        save_traces(result, Path(out))
+    return result

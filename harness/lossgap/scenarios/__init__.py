@@ -1,0 +1,1 @@
+"""Scenarios: their schema, finding and loading them, running their arms, and their goldens."""

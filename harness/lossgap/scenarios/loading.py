@@ -1,0 +1,103 @@
+"""Finding scenario files and checking them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from lossgap.errors import BadInput, nearest
+from lossgap.files import builtin_folder
+from lossgap.fixes.model import find_fix
+from lossgap.jobs.loading import parse_job
+from lossgap.jobs.yamlfile import convert, read_mapping
+from lossgap.scenarios.schema import Scenario, ScenarioFile
+
+SUFFIXES = (".yaml", ".yml")
+
+
+def find_scenarios(names: Iterable[str] = ()) -> list[Scenario]:
+    """Each name is a built-in scenario, a file or a folder. No name means every built-in one."""
+    builtin = {path.stem: path for path in _files_in(builtin_folder("scenarios"))}
+    paths: list[Path] = []
+    for name in names:
+        path = Path(name).expanduser()
+        if name in builtin:
+            paths.append(builtin[name])
+        elif path.is_dir():
+            paths += _files_in(path)
+        elif path.exists():
+            paths.append(path)
+        elif path.suffix in SUFFIXES or "/" in name:
+            raise BadInput(f"{path}: there is no such file or folder")
+        else:
+            raise BadInput(f"unknown scenario '{name}'. {nearest(name, builtin)}")
+    by_name: dict[str, Path] = {}
+    for path in map(Path.resolve, paths or builtin.values()):
+        if by_name.setdefault(path.stem, path) != path:
+            raise BadInput(f"{by_name[path.stem]} and {path} have the same name; run them apart")
+    return [load_scenario(path) for path in by_name.values()]
+
+
+def load_scenario(path: Path) -> Scenario:
+    file = convert(read_mapping(path), ScenarioFile, path)
+    _check(file, path)
+    fix = find_fix(file.fix, f"{path}: fix: ") if file.fix else None
+    job = parse_job(file.job, path, "job") if file.job is not None else None
+    reference = None
+    if file.reference is not None:
+        reference = parse_job(file.reference, path, "reference", start=job)
+        if job and reference.hash() == job.hash():
+            raise BadInput(f"{path}: reference: it is the job itself, and so could never differ")
+    return Scenario(
+        name=path.stem,
+        path=path,
+        summary=file.summary,
+        fix=fix,
+        hold=tuple(find_fix(name, f"{path}: hold: ") for name in file.hold),
+        needs=tuple(dict.fromkeys((*file.needs, *(fix.needs if fix else ())))),
+        marks=file.marks,
+        job=job,
+        reference=reference,
+        exact=file.exact,
+        symptom=file.symptom,
+        known_failures=file.known_failures,
+    )
+
+
+def _files_in(folder: Path) -> list[Path]:
+    files = [p for p in folder.iterdir() if p.suffix in SUFFIXES and not p.name.startswith(".")]
+    if not files:
+        raise BadInput(f"{folder}: this folder has no scenario files (*.yaml)")
+    return sorted(files)
+
+
+def _check(file: ScenarioFile, path: Path) -> None:
+    has_job, has_reference = file.job is not None, file.reference is not None
+    problems = {
+        "job: a scenario needs a job, a fix, or both": not has_job and not file.fix,
+        "reference: there is no job to vary": has_reference and not has_job,
+        "reference: a job with a fix needs one": file.fix and has_job and not has_reference,
+        "symptom: a scenario with a fix must say what breaks without it": file.fix
+        and not file.symptom,
+        "hold: a scenario cannot hold its own fix": file.fix in file.hold,
+    }
+    for key, symptom in (
+        ("symptom", file.symptom),
+        *(("known_failures", k.symptom) for k in file.known_failures),
+    ):
+        if symptom and not (symptom.tensor or symptom.error or symptom.text):
+            problems[f"{key}: a symptom needs 'tensor', 'error' or 'text'"] = True
+    for known in file.known_failures:
+        if not (known.symptom or file.symptom):
+            problems["known_failures: each needs a symptom, or any failure would pass for it"] = (
+                True
+            )
+        try:
+            SpecifierSet(known.releases)
+        except InvalidSpecifier:
+            problems[f"known_failures: releases: '{known.releases}' is not like '>=0.19,<0.21'"] = (
+                True
+            )
+    for problem, present in problems.items():
+        if present:
+            raise BadInput(f"{path}: {problem}")

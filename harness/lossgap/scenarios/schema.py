@@ -1,0 +1,89 @@
+"""A scenario says what must agree, and what breaks without the fix."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, Literal
+
+from packaging.specifiers import SpecifierSet
+
+from lossgap.fixes.model import Fix, Need
+from lossgap.jobs.schema import Job, Positive, Strict
+from lossgap.verdicts.model import Comparison, Verdict
+
+
+class Symptom(Strict, frozen=True, kw_only=True):
+    """A value that diverges (`tensor`), a crash (`error`), or a probe's evidence (`text` alone)."""
+
+    tensor: str | None = None
+    by_step: Positive | None = None
+    error: str | None = None
+    text: str = ""
+
+    def shown_by(self, comparison: Comparison) -> bool:
+        if self.error:
+            failure = comparison.failure
+            return bool(failure and failure.error == self.error and self.text in failure.message)
+        if self.tensor:
+            return any(
+                fnmatchcase(difference.name, self.tensor)
+                and difference.step <= (self.by_step or difference.step)
+                for difference in comparison.differences
+            )
+        return comparison.verdict is Verdict.DIVERGED and self.text in comparison.reason
+
+    def __str__(self) -> str:
+        deadline = f" by step {self.by_step}" if self.by_step else ""
+        return (
+            f"{self.tensor}{deadline}"
+            if self.tensor
+            else f"{self.error or ''} '{self.text}'".strip()
+        )
+
+
+class KnownFailure(Strict, frozen=True, kw_only=True):
+    """A strict expected failure. With a `symptom` of its own, it is a fault other than the fix's."""
+
+    reason: str
+    releases: str = ""
+    device: Literal["cpu", "cuda"] | None = None
+    symptom: Symptom | None = None
+
+    def covers(self, version: str, device: str) -> bool:
+        in_range = SpecifierSet(self.releases).contains(version, prereleases=True)
+        return in_range and self.device in (None, device)
+
+
+class ScenarioFile(Strict, frozen=True, kw_only=True):
+    summary: str = ""
+    fix: str | None = None
+    hold: tuple[str, ...] = ()
+    needs: tuple[Need, ...] = ()
+    marks: tuple[Literal["nightly"], ...] = ()
+    job: dict[str, Any] | None = None
+    reference: dict[str, Any] | None = None
+    exact: bool = False
+    symptom: Symptom | None = None
+    known_failures: tuple[KnownFailure, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    name: str
+    path: Path
+    summary: str = ""
+    fix: Fix | None = None
+    # Sibling fixes that are switched on in both arms, so that one defect shows alone.
+    hold: tuple[Fix, ...] = ()
+    needs: tuple[Need, ...] = ()
+    marks: tuple[str, ...] = ()
+    job: Job | None = None
+    reference: Job | None = None
+    exact: bool = False
+    symptom: Symptom | None = None
+    known_failures: tuple[KnownFailure, ...] = ()
+
+    @property
+    def ranks(self) -> int:
+        jobs = [job.ranks for job in (self.job, self.reference) if job]
+        return max(jobs, default=self.fix.probe_ranks if self.fix else 1)
