@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from lossgap.files import cache_folder
+from lossgap.launch.interpreters import lent
 from lossgap.launch.machine import Device
 from lossgap.targets.model import Target
 
@@ -42,12 +43,16 @@ def numerical_env(device: Device, job_env: dict[str, str]) -> dict[str, str]:
     return inherited | _EVERYWHERE | _BY_DEVICE[device] | job_env
 
 
-def worker_env(target: Target, device: Device, job_env: dict[str, str]) -> dict[str, str]:
+def worker_env(
+    target: Target, device: Device, job_env: dict[str, str], python: str | None = None
+) -> dict[str, str]:
     env = dict(os.environ) | numerical_env(device, job_env)
     harness = Path(__file__).resolve().parents[2]
     first = [] if target.form == "installed" else [str(target.root)]
     # Where lossgap is not installed, the worker must still find the copy that runs here.
     last = [] if harness.name == "site-packages" else [str(harness)]
+    if python:
+        first, last = [lent(target.root / "megatron"), lent(harness / "lossgap")], []
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [*first, env.get("PYTHONPATH"), *last]))
     env["PYTHONUNBUFFERED"] = "1"
     env["PYTHONSAFEPATH"] = "1"

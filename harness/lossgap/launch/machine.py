@@ -11,6 +11,7 @@ from typing import Literal
 
 from lossgap.errors import BadInput, nearest
 from lossgap.fixes.model import Need
+from lossgap.launch.interpreters import interpreter
 from lossgap.traces.schema import Platform
 
 Device = Literal["cpu", "cuda"]
@@ -58,7 +59,10 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def package_version(name: str) -> str | None:
+def package_version(name: str, python: str | None = None) -> str | None:
+    if python:
+        found = metadata.distributions(name=name, path=interpreter(python).path)
+        return next((package.version for package in found), None)
     try:
         return metadata.version(name)
     except metadata.PackageNotFoundError:
@@ -99,13 +103,13 @@ def unmet_need(device: Device, needs: Iterable[Need] = ()) -> str | None:
     return None
 
 
-def platform(device: Device) -> Platform:
-    torch = (package_version("torch") or "").partition("+")[0]
+def platform(device: Device, python: str | None = None) -> Platform:
+    torch = (package_version("torch", python) or "").partition("+")[0]
     if device == "cpu":
         return Platform(device=device, family="cpu", torch=torch)
     return Platform(
         device=device,
         family=gpus()[0].family,
         torch=torch,
-        transformer_engine=package_version("transformer-engine"),
+        transformer_engine=package_version("transformer-engine", python),
     )

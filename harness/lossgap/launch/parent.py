@@ -3,7 +3,6 @@
 import json
 import queue
 import subprocess
-import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -18,20 +17,16 @@ Events = queue.SimpleQueue[dict[str, Any]]
 class WarmParent:
     """Reached only through its own pipes, and gone, with its ranks, as soon as they close."""
 
-    def __init__(self, *, label: str, device: str, env: dict[str, str], log: Path, warm: bool):
+    def __init__(
+        self, *, label: str, device: str, env: dict[str, str], log: Path, warm: bool, python: str
+    ):
         self._label, self._log = label, log
         self._listeners: dict[str, Events] = {}
         self._lock = threading.Lock()
         self._process: subprocess.Popen[str] | None = None
         self._closed = self._ready = self._gone = False
         self._settled = threading.Event()
-        command = [
-            sys.executable,
-            "-m",
-            "lossgap.worker.parent",
-            device,
-            "warm" if warm else "cold",
-        ]
+        command = [python, "-m", "lossgap.worker.parent", device, "warm" if warm else "cold"]
         # Linux signals a child when the *thread* that started it ends, so this one has to stay.
         self._thread = threading.Thread(target=self._serve, args=(command, env), daemon=True)
         self._thread.start()

@@ -1,6 +1,7 @@
 """A session: one target on one device, and the tasks that run there."""
 
 import shutil
+import sys
 import tempfile
 import threading
 import uuid
@@ -48,8 +49,11 @@ class Session:
         folder: Path | None = None,
         progress: Progress | None = None,
         warm: bool = True,
+        python: str | None = None,
     ) -> None:
         self.target, self.device = target, device
+        # The interpreter of another environment, for the ranks to run in.
+        self.python = python
         self._owns_folder = folder is None
         self.folder = make_folder(folder or Path(tempfile.mkdtemp(prefix="lossgap-"))).resolve()
         self._progress = progress or Progress()
@@ -77,7 +81,7 @@ class Session:
             parent.close()
 
     def folder_of(self, task: Task) -> Path:
-        return self.folder / digest([self.target.identity, self.device, task])
+        return self.folder / digest([self.target.identity, self.device, self.python, task])
 
     def execute(self, task: Task, label: str, steps: int | None = None) -> TaskResult:
         """Run the task, unless an equal one already ran. Its files are in `folder_of(task)`."""
@@ -120,7 +124,7 @@ class Session:
 
     def _parent(self, env: dict[str, str]) -> WarmParent:
         # Libraries read their variables on import, so each environment has its own parent.
-        key = digest([self.target.identity, env])
+        key = digest([self.target.identity, self.python, env])
         with self._lock:
             if self._stop.is_set():
                 raise slots.Stopped("stopped")
@@ -128,9 +132,10 @@ class Session:
                 self._parents[key] = WarmParent(
                     label=self.target.label,
                     device=self.device,
-                    env=worker_env(self.target, self.device, env),
+                    env=worker_env(self.target, self.device, env, self.python),
                     log=self.folder / f"parent-{uuid.uuid4().hex[:8]}.log",
                     warm=self._warm,
+                    python=self.python or sys.executable,
                 )
                 self._progress.started(key, f"import {self.target.label}", None)
         try:
