@@ -103,6 +103,10 @@ def unmet_need(device: Device, needs: Iterable[Need] = ()) -> str | None:
     return None
 
 
+def hardware(device: Device) -> str:
+    return gpus()[0].name if device == "cuda" else os.uname().machine
+
+
 def platform(device: Device, python: str | None = None) -> Platform:
     torch = (package_version("torch", python) or "").partition("+")[0]
     if device == "cpu":

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from lossgap.fixes.model import Position
 from lossgap.jobs.schema import Flags, Job
-from lossgap.launch import machine, protocol
+from lossgap.launch import protocol
 from lossgap.launch.environment import numerical_env
 from lossgap.launch.interpreters import interpreter
 from lossgap.launch.protocol import Task, TrainRequest
@@ -102,8 +102,8 @@ def _trace(session: Session, run: Run, steps: list[Step], result: TaskResult) ->
         lossgap=VERSION,
         target=session.target.label,
         target_id=session.target.identity,
-        platform=machine.platform(session.device, session.python),
-        hardware=machine.gpus()[0].name if session.device == "cuda" else platform.machine(),
+        platform=session.platform(),
+        hardware=session.hardware(),
         python=interpreter(session.python).version if session.python else platform.python_version(),
         backend="nccl" if session.device == "cuda" else "gloo",
         shared_device=result.shared_device,

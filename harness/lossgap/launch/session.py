@@ -15,6 +15,7 @@ from filelock import FileLock
 
 from lossgap.errors import CannotRun
 from lossgap.files import make_folder, write_atomically
+from lossgap.fixes.model import Need
 from lossgap.jobs.schema import digest
 from lossgap.launch import machine, protocol, slots
 from lossgap.launch.environment import worker_env
@@ -23,6 +24,7 @@ from lossgap.launch.parent import WarmParent
 from lossgap.launch.protocol import Assignment, Task
 from lossgap.launch.supervising import TaskResult, supervise
 from lossgap.targets.model import Target
+from lossgap.traces.schema import Platform
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -80,6 +82,20 @@ class Session:
         for parent in self._parents.values():
             parent.close()
 
+    # The next four describe where the ranks run, which under a scheduler is not this machine.
+
+    def unmet_need(self, needs: Iterable[Need] = ()) -> str | None:
+        return machine.unmet_need(self.device, needs)
+
+    def platform(self) -> Platform:
+        return machine.platform(self.device, self.python)
+
+    def hardware(self) -> str:
+        return machine.hardware(self.device)
+
+    def room(self) -> int:
+        return slots.slot_count(self.device)
+
     def folder_of(self, task: Task) -> Path:
         return self.folder / digest([self.target.identity, self.device, self.python, task])
 
@@ -95,7 +111,7 @@ class Session:
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """`work` on every item side by side; the slots decide how much runs at once."""
-        with ThreadPoolExecutor(max_workers=2 * slots.slot_count(self.device) + 2) as threads:
+        with ThreadPoolExecutor(max_workers=2 * self.room() + 2) as threads:
             try:
                 return list(threads.map(work, items))
             except (KeyboardInterrupt, SystemExit):

@@ -7,13 +7,14 @@ import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 from msgspec import Struct
 
-from lossgap.errors import BadInput, CannotRun, ExitCode
+from lossgap.errors import BadInput, CannotRun, ExitCode, LossgapError
 from lossgap.launch import protocol
-from lossgap.launch.parent import WarmParent
+from lossgap.launch.parent import Events
 from lossgap.launch.protocol import RankReport, Task
 from lossgap.traces.schema import Failure
 from lossgap.traces.shards import notes_file
@@ -39,8 +40,18 @@ class TaskResult(Struct, kw_only=True):
             raise CannotRun(self.failure.message)
 
 
+class Starter(Protocol):
+    """Whatever starts and signals ranks: a warm parent, or torchrun."""
+
+    def start(self, folder: Path, ranks: int) -> Events: ...
+
+    def signal(self, folder: Path, number: int) -> None: ...
+
+    def lost(self) -> LossgapError: ...
+
+
 def supervise(
-    parent: WarmParent, folder: Path, task: Task, on_step: Callable[[int], None]
+    parent: Starter, folder: Path, task: Task, on_step: Callable[[int], None]
 ) -> TaskResult:
     events = parent.start(folder, task.ranks)
     codes: dict[int, int] = {}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lossgap.fixes.model import Fix, Position, Presence
-from lossgap.launch import machine, protocol
+from lossgap.launch import protocol
 from lossgap.launch.protocol import Task
 from lossgap.launch.session import Session
 
@@ -16,7 +16,7 @@ class Probed:
 
 
 def probe(session: Session, fix: Fix, position: Position | None = None) -> Probed:
-    if reason := machine.unmet_need(session.device, fix.needs):
+    if reason := session.unmet_need(fix.needs):
         return Probed("unknown", reason)
     task = Task(
         call=protocol.PROBE,
