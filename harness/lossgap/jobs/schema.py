@@ -18,7 +18,7 @@ class Strict(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
 
 
 class Data(Strict, frozen=True, kw_only=True):
-    """How text becomes samples. `text` is a file; without it, the built-in text is used."""
+    """How text becomes samples. `text` is a file, or the `.idx` of a Megatron dataset."""
 
     text: str | None = None
     layout: Literal["full", "padded"] = "full"
@@ -67,7 +67,11 @@ class Job(Strict, frozen=True, kw_only=True):
         """Covers what decides the result: the text by content, and not the timeout."""
         fields = msgspec.to_builtins(self)
         fields.pop("timeout", None)
-        if self.data.text:
+        if self.data.text and self.data.text.endswith(".idx"):
+            from lossgap.jobs.indexed import tokens_digest
+
+            fields["data"]["text"] = tokens_digest(Path(self.data.text))
+        elif self.data.text:
             content = Path(self.data.text).read_bytes()
             fields["data"]["text"] = hashlib.sha256(content).hexdigest()
         return digest(fields)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from lossgap.errors import BadInput
+from lossgap.jobs.indexed import read_tokens
 from lossgap.jobs.schema import Data
 from lossgap.worker.hashing import stream
 
@@ -63,6 +64,8 @@ class Samples(torch.utils.data.Dataset):
 
 @functools.cache
 def _text(path: str | None) -> torch.Tensor:
+    if path and path.endswith(".idx"):
+        return torch.from_numpy(read_tokens(Path(path)))
     source = Path(path) if path else resources.files("lossgap.worker") / "opticks.txt.gz"
     raw = source.read_bytes()
     if source.name.endswith(".gz"):
