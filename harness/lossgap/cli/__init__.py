@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lossgap.cli import compare, doctor, golden, listing, probe, record, run
+from lossgap.cli import bisect, compare, doctor, golden, listing, probe, record, run
 from lossgap.errors import ExitCode, LossgapError
 from lossgap.version import VERSION
 
@@ -23,6 +23,7 @@ app.command("probe")(probe.probe)
 app.command("record")(record.record)
 app.command("compare")(compare.compare)
 app.add_typer(golden.app, name="golden")
+app.command("bisect")(bisect.bisect)
 app.command("doctor")(doctor.doctor)
 
 
@@ -48,6 +49,11 @@ def _root(
 def main() -> None:
     # Leave as on Ctrl-C, so that temporary files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with bisect.codes_for_git(sys.argv):
+        _run_app()
+
+
+def _run_app() -> None:
     try:
         app(prog_name="lossgap")
     except LossgapError as error:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lossgap.cli.bisect import git_step
 from lossgap.cli.common import Device, Exact, Json, Scenarios, Targets, print_json, sessions
 
 if TYPE_CHECKING:
@@ -24,6 +25,10 @@ def run(
     ] = None,
     exact: Exact = False,
     out: Annotated[Path, typer.Option(help="The folder for the traces.")] = Path("out"),
+    git_bisect: Annotated[
+        bool,
+        typer.Option("--git-bisect", help="Judge the checkout as it is, for `git bisect run`."),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Run scenarios with and without their fix, and judge them against their goldens."""
@@ -34,6 +39,8 @@ def run(
     from lossgap.scenarios.results import worst
     from lossgap.scenarios.running import run_scenario, save_traces
 
+    if git_bisect:
+        git_step(names or [], target or ["."], device, exact=exact, as_json=as_json)
     scenarios = find_scenarios(names or ())
     required = [find_fix(name, "--require: ").name for name in require or ()]
     make_folder(out)

@@ -15,7 +15,7 @@ from lossgap.targets.model import (
 )
 from lossgap.targets.releases import release_root
 
-_RELEASE = re.compile(r"v?(\d+\.\d+\.\d+((a|b|rc|\.post)\d+)?)")
+RELEASE = re.compile(r"v?(\d+\.\d+\.\d+((a|b|rc|\.post)\d+)?)")
 
 
 def resolve_target(spec: str | None = None) -> Target:
@@ -39,7 +39,7 @@ def installed_root() -> Path | None:
 def _resolve(spec: str) -> Target:
     if spec == "installed":
         return _installed()
-    if release := _RELEASE.fullmatch(spec):
+    if release := RELEASE.fullmatch(spec):
         version = release[1]
         root = release_root(version)
         label = f"megatron-core {version}"

@@ -1,0 +1,1 @@
+"""Searching: for the release, commit, flag or environment at which a verdict changes."""
