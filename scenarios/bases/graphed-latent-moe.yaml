@@ -3,6 +3,7 @@
 format: 1
 base: tiny-moe
 ranks: 2
+steps: 6
 flags:
   num-layers: null
   hybrid-layer-pattern: "*E*E"
@@ -12,6 +13,7 @@ flags:
   moe-router-score-function: sigmoid
   moe-router-enable-expert-bias: true
   moe-router-dtype: fp32
+  moe-token-dispatcher-type: allgather
   moe-grouped-gemm: true
   moe-pad-experts-for-cuda-graph-inference: true
   te-rng-tracker: true

@@ -1,4 +1,4 @@
-"""The `lossgap` command. Each command imports what it needs when it runs, so `--help` is instant."""
+"""The `lossgap` command. Each one imports what it needs when it runs, so `--help` is instant."""
 
 import signal
 import sys

@@ -17,7 +17,7 @@ RECORD = f"{_GRAPHS}:_CudaGraphRunner.record_graph_capture"
 POOL_INSERT = f"{_GRAPHS}:TensorReusePool.insert"
 
 
-def _train_one_step(watcher: Around, **flags: Any) -> None:
+def train_one_graphed_step(watcher: Around, **flags: Any) -> None:
     """Megatron records its graphs during the first step and captures them at its end."""
     from lossgap.jobs.loading import base_job, vary
     from lossgap.worker.training import train
@@ -26,7 +26,8 @@ def _train_one_step(watcher: Around, **flags: Any) -> None:
         train(vary(base_job("graphed-latent-moe"), ranks=1, steps=1, tensors_every=0, flags=flags))
 
 
-def _verdict(findings: list[str | None]) -> bool:
+def conclude(findings: list[str | None]) -> bool:
+    """Each finding is what one graph showed of the defect, or None."""
     if not findings:
         raise CannotRun("the probe's job captured no graph")
     if evidence := next(filter(None, findings), None):
@@ -69,8 +70,8 @@ def probe_buffers() -> bool:
             moved = not buffer.equal(before[name])
             findings.append(f"capture left {name} at {buffer.tolist()}" if moved else None)
 
-    _train_one_step(Around(CAPTURE, watch))
-    return _verdict(findings)
+    train_one_graphed_step(Around(CAPTURE, watch))
+    return conclude(findings)
 
 
 def keep_buffers(capture: Callable[[], T], runner: Any) -> T:
@@ -105,8 +106,8 @@ def probe_warm_up_inputs() -> bool:
         with _before_warm_up_calls(runner, mark_then_look):
             capture()
 
-    _train_one_step(Around(CAPTURE, watch))
-    return _verdict(findings)
+    train_one_graphed_step(Around(CAPTURE, watch))
+    return conclude(findings)
 
 
 def warm_up_on_copies(capture: Callable[[], T], runner: Any) -> T:
@@ -143,8 +144,8 @@ def probe_input_reuse() -> bool:
         early = any(tensor.data_ptr() in free for tensor in runner.fwd_graph_input_surface)
         findings.append("an input was up for reuse before its backward pass" if early else None)
 
-    _train_one_step(Around(CAPTURE, watch))
-    return _verdict(findings)
+    train_one_graphed_step(Around(CAPTURE, watch))
+    return conclude(findings)
 
 
 def hold_inputs(capture: Callable[[], T]) -> T:
@@ -178,8 +179,8 @@ def probe_eval_mode() -> bool:
 
     recompute = {"recompute-granularity": "selective", "recompute-modules": "moe"}
     with suppress(Seen):
-        _train_one_step(Around(RECORD, watch), **recompute)
-    return _verdict(findings)
+        train_one_graphed_step(Around(RECORD, watch), **recompute)
+    return conclude(findings)
 
 
 def stay_in_training(record: Callable[[], T], runner: Any) -> T:

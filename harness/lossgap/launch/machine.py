@@ -79,6 +79,10 @@ def choose_device(requested: str | None) -> Device:
     raise BadInput(f"unknown device '{requested}'. {nearest(requested, DEVICES)}")
 
 
+def gpu_needs(needs: Iterable[Need]) -> list[Need]:
+    return sorted(need for need in needs if need != "megatron-bridge")
+
+
 def unmet_need(device: Device, needs: Iterable[Need] = ()) -> str | None:
     """Why work with these needs cannot run on `device` here, or None if it can."""
     needs = set(needs)
@@ -88,7 +92,7 @@ def unmet_need(device: Device, needs: Iterable[Need] = ()) -> str | None:
     if "megatron-bridge" in needs and not package_version("megatron-bridge"):
         return "needs Megatron-Bridge, which the 'bridge' extra installs"
     if device == "cpu":
-        on_gpu = sorted(needs - {"megatron-bridge"})
+        on_gpu = gpu_needs(needs)
         return f"needs a GPU ({', '.join(on_gpu)})" if on_gpu else None
     if not gpus():
         return "needs a GPU, and nvidia-smi shows none"

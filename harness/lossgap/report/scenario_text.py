@@ -43,7 +43,7 @@ def comparisons(result: ScenarioResult) -> dict[str, Comparison]:
 
 
 def curves_text(result: ScenarioResult) -> str:
-    """The loss with and without the fix, or of the job and its reference; then the golden's verdicts."""
+    """The loss with and without the fix (or of the job and its reference), and the golden's say."""
     names = {"with-fix": "with fix", "without-fix": "without fix"}
     if not names.keys() <= result.traces.keys():
         names = {"as-is-reference": "reference", "as-is": "job"}

@@ -109,7 +109,7 @@ class Arms:
         return self.known_noise or calibrate(self.session, self._reference_run(switches), label)
 
     def unsound_switch(self, plan: Plan) -> str | None:
-        """Why the switched arm shows nothing: its advice never ran, or wrapping alone has an effect."""
+        """Why the switched arm proves nothing, or None if it does."""
         scenario, fix = self.scenario, self.scenario.fix
         if not fix or not scenario.job or plan.with_fix is None or plan.without_fix is None:
             return None

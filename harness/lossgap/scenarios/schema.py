@@ -42,7 +42,7 @@ class Symptom(Strict, frozen=True, kw_only=True):
 
 
 class KnownFailure(Strict, frozen=True, kw_only=True):
-    """A strict expected failure. With a `symptom` of its own, it is a fault other than the fix's."""
+    """A strict expected failure. With its own `symptom`, it is a fault other than the fix's."""
 
     reason: str
     releases: str = ""

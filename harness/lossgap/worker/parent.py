@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from lossgap.worker import rank as rank_main
-from lossgap.worker.imports import cuda_started, import_target
+from lossgap.worker.imports import cuda_started, import_target, prepare_for_jobs
 from lossgap.worker.lifetime import end_with_parent
 
 _POLL_SECONDS = 0.02
@@ -30,6 +30,7 @@ class Parent:
         end_with_parent(os.getppid(), signal.SIGTERM)
         if warm:
             import_target(device)
+            prepare_for_jobs()
             self._warm = device == "cpu" or not cuda_started()
             if not self._warm:
                 print("Importing the target started CUDA, so every rank imports it anew.")

@@ -1,0 +1,15 @@
+"""Settings for lossgap's own tests. Scenarios are collected by the plugin in the package."""
+
+import hypothesis
+import pytest
+
+pytest_plugins = ["pytester"]
+
+hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("repeatable")
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOSSGAP_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -1,0 +1,131 @@
+"""Scenarios as pytest items: each YAML file in a scenario folder, on each device."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from lossgap.launch.session import Session
+    from lossgap.pytest_support.runner import Runner
+
+_FOLDER = pytest.StashKey[Path]()
+_RUNNER = pytest.StashKey["Runner"]()
+_SHARED_FOLDER = "lossgap_folder"
+_MARKERS = (
+    "gpu: runs on a GPU",
+    "multi_gpu: runs several ranks on GPUs, which share one where there are too few",
+    "nightly: too long for every change",
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    option = parser.getgroup("lossgap").addoption
+    option("--lossgap-target", help="installed, a release, a checkout, or CHECKOUT@REVISION")
+    option(
+        "--lossgap-device", choices=("cpu", "cuda"), help="collect scenarios for this device only"
+    )
+    option("--lossgap-out", type=Path, help="save the scenarios' traces in this folder")
+    option("--lossgap-require", action="append", default=[], metavar="FIX", help="fail without it")
+    option("--lossgap-exact", action="store_true", help="count any changed bit as a divergence")
+    option("--lossgap-no-skip", action="store_true", help="turn every skip into a failure")
+    option("--lossgap-builtin", action="store_true", help="also collect the built-in scenarios")
+    parser.addini(
+        "lossgap_folders", "names of the folders that hold scenarios", "args", default=["scenarios"]
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+    if config.option.lossgap_builtin:
+        from lossgap.files import builtin_folder
+
+        config.args.append(str(builtin_folder("scenarios")))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """xdist's workers share one folder of results, so that no job runs twice."""
+    node.workerinput[_SHARED_FOLDER] = str(_results_folder(node.config))
+
+
+def pytest_unconfigure(config: pytest.Config) -> None:
+    if _RUNNER in config.stash:
+        config.stash[_RUNNER].close()
+    if _FOLDER in config.stash:
+        shutil.rmtree(config.stash[_FOLDER], ignore_errors=True)
+
+
+def pytest_collect_file(parent: pytest.Collector, file_path: Path) -> pytest.Collector | None:
+    if file_path.suffix not in (".yaml", ".yml") or file_path.name.startswith("."):
+        return None
+    named = parent.session.isinitpath(file_path)
+    if not named and not _is_scenario_in_folder(file_path, parent):
+        return None
+    from lossgap.pytest_support.items import ScenarioFile
+
+    return ScenarioFile.from_parent(parent, path=file_path, runner=runner_of(parent.config))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
+    return _without_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, Any]:
+    return _without_skip((yield), collector.config)
+
+
+@pytest.fixture(scope="session")
+def lossgap_session(pytestconfig: pytest.Config) -> "Session":
+    """The target on the CPU, shared by all tests."""
+    return runner_of(pytestconfig).session_or_skip("cpu")
+
+
+@pytest.fixture(scope="session")
+def lossgap_gpu_session(pytestconfig: pytest.Config) -> "Session":
+    """The target on the GPU, shared by all tests. Skips, with the reason, where there is none."""
+    return runner_of(pytestconfig).session_or_skip("cuda")
+
+
+def runner_of(config: pytest.Config) -> "Runner":
+    if _RUNNER not in config.stash:
+        from lossgap.pytest_support.runner import Runner
+
+        config.stash[_RUNNER] = Runner(config, lambda: _results_folder(config))
+    return config.stash[_RUNNER]
+
+
+def _results_folder(config: pytest.Config) -> Path:
+    if shared := getattr(config, "workerinput", {}).get(_SHARED_FOLDER):
+        return Path(shared)
+    if _FOLDER not in config.stash:
+        config.stash[_FOLDER] = Path(tempfile.mkdtemp(prefix="lossgap-"))
+    return config.stash[_FOLDER]
+
+
+def _is_scenario_in_folder(path: Path, parent: pytest.Collector) -> bool:
+    """Other tools keep YAML in test folders too, so a file must also look like ours."""
+    folder = path.parent
+    if folder.name not in parent.config.getini("lossgap_folders") and not parent.session.isinitpath(
+        folder
+    ):
+        return False
+    from lossgap.files import read_text
+
+    keys = set(re.findall(r"^[\"']?(\w+)[\"']?\s*:", read_text(path), re.MULTILINE))
+    return bool(keys & {"job", "fix", "reference"}) or {"format", "summary"} <= keys
+
+
+def _without_skip(report: Any, config: pytest.Config) -> Any:
+    if config.option.lossgap_no_skip and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[-1] if isinstance(report.longrepr, tuple) else report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"{reason} (--lossgap-no-skip makes this a failure)"
+    return report

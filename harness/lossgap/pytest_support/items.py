@@ -1,0 +1,77 @@
+"""A scenario file as a collector, with one item for each device."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from lossgap.errors import BadInput
+from lossgap.launch import machine
+from lossgap.launch.machine import Device
+from lossgap.pytest_support.runner import Runner
+from lossgap.report.scenario_text import comparisons, result_text
+from lossgap.report.terminal import one_line
+from lossgap.scenarios.loading import load_scenario
+from lossgap.scenarios.running import save_traces
+from lossgap.scenarios.schema import Scenario
+
+
+class ScenarioFile(pytest.File):
+    def __init__(self, *, runner: Runner, **node: Any) -> None:
+        super().__init__(**node)
+        self._runner = runner
+
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            scenario = load_scenario(self.path)
+        except BadInput as error:
+            raise self.CollectError(str(error)) from None
+        chosen = self.config.option.lossgap_device
+        devices = ("cuda",) if machine.gpu_needs(scenario.needs) else machine.DEVICES
+        # Asked for by name, the CPU also gets the scenarios that it has to skip.
+        for device in (chosen,) if chosen else devices:
+            name = f"{scenario.name}[{device}]"
+            yield ScenarioItem.from_parent(
+                self, name=name, scenario=scenario, device=device, runner=self._runner
+            )
+
+
+class ScenarioItem(pytest.Item):
+    def __init__(self, *, scenario: Scenario, device: Device, runner: Runner, **node: Any) -> None:
+        super().__init__(**node)
+        self.scenario, self.device, self._runner = scenario, device, runner
+        for mark in scenario.marks:
+            self.add_marker(mark)
+        if device == "cuda" or machine.gpu_needs(scenario.needs):
+            self.add_marker("gpu")
+            if scenario.ranks > 1:
+                self.add_marker("multi_gpu")
+        if reason := machine.unmet_need(device, scenario.needs):
+            self.add_marker(pytest.mark.skip(reason=reason))
+
+    def runtest(self) -> None:
+        result = self._runner.result(self.scenario, self.device, self._upcoming())
+        out = self.config.option.lossgap_out
+        text = result_text(result, save_traces(result, out / self.device) if out else None)
+        self.user_properties.append(("target", result.target.label))
+        self.user_properties += [(arm, one_line(c)) for arm, c in comparisons(result).items()]
+        self.user_properties += [("note", note) for note in result.notes]
+        self.add_report_section("call", "lossgap", text)
+        if result.outcome == "skipped":
+            raise pytest.skip.Exception(result.reason, _use_item_location=True)
+        if result.outcome == "xfailed":
+            pytest.xfail(result.reason)
+        if result.outcome != "passed":
+            self._report_sections.clear()
+            pytest.fail(text, pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
+
+    def _upcoming(self) -> list[Scenario]:
+        # An xdist worker does not know which of the items will be its own.
+        if hasattr(self.config, "workerinput"):
+            return []
+        items = [item for item in self.session.items if isinstance(item, ScenarioItem)]
+        return [item.scenario for item in items if item.device == self.device]

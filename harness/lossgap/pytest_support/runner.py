@@ -1,0 +1,59 @@
+"""One pytest run's sessions, and the scenarios that run in them."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from lossgap.errors import LossgapError
+from lossgap.fixes.model import find_fix
+from lossgap.launch import machine, slots
+from lossgap.launch.machine import Device
+from lossgap.launch.session import Session
+from lossgap.scenarios.results import ScenarioResult
+from lossgap.scenarios.running import run_scenario
+from lossgap.scenarios.schema import Scenario
+from lossgap.targets.resolving import resolve_target
+
+
+class Runner:
+    def __init__(self, config: pytest.Config, folder: Callable[[], Path]) -> None:
+        self._options, self._folder = config.option, folder
+        self._sessions: dict[Device, Session] = {}
+        self._threads: dict[Device, ThreadPoolExecutor] = {}
+        self._started: dict[tuple[Path, Device], Future[ScenarioResult]] = {}
+
+    def session_or_skip(self, device: Device) -> Session:
+        if reason := machine.unmet_need(device):
+            pytest.skip(reason)
+        if device not in self._sessions:
+            try:
+                target = resolve_target(self._options.lossgap_target)
+                for name in self._options.lossgap_require:
+                    find_fix(name, "--lossgap-require: ")
+            except LossgapError as error:
+                raise pytest.fail.Exception(str(error), pytrace=False) from None
+            self._sessions[device] = Session(target, device, folder=self._folder())
+        return self._sessions[device]
+
+    def result(
+        self, scenario: Scenario, device: Device, upcoming: Iterable[Scenario]
+    ) -> ScenarioResult:
+        """The scenario's result. The upcoming ones start too, as far as the machine has room."""
+        session = self.session_or_skip(device)
+        if device not in self._threads:
+            self._threads[device] = ThreadPoolExecutor(max(1, slots.slot_count(device) // 2))
+        required, exact = self._options.lossgap_require, self._options.lossgap_exact
+        for next_up in (scenario, *upcoming):
+            if (next_up.path, device) not in self._started:
+                self._started[next_up.path, device] = self._threads[device].submit(
+                    run_scenario, session, next_up, required=required, exact=exact
+                )
+        return self._started[scenario.path, device].result()
+
+    def close(self) -> None:
+        for session in self._sessions.values():
+            session.close()
+        for threads in self._threads.values():
+            threads.shutdown(cancel_futures=True)

@@ -1,0 +1,12 @@
+format: 1
+summary: A graph's input must survive until its backward pass.
+fix: cudagraph-input-reuse
+hold: [cudagraph-router-buffers, cudagraph-warmup-inputs, cudagraph-eval-mode]
+job:
+  base: graphed-latent-moe
+  flags:
+    moe-token-dispatcher-type: allgather
+reference:
+  flags: {cuda-graph-impl: none, cuda-graph-modules: null}
+exact: true
+symptom: {tensor: "grad/*.fc2_latent_proj.weight", by_step: 2}

@@ -1,0 +1,14 @@
+format: 1
+summary: Under full-iteration capture, get_model builds DDP on the capture stream.
+fix: ddp-capture-stream
+job:
+  base: graphed-dense
+  builder: provider
+  advice: ["lossgap.fixes.ddp_stream:COUNT_STRAY_GRADIENTS"]
+  flags:
+    cuda-graph-impl: full_iteration
+reference:
+  builder: auto
+  flags: {cuda-graph-impl: none}
+exact: true
+symptom: {tensor: gradients accumulated off the capture stream, by_step: 4}
