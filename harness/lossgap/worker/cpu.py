@@ -64,6 +64,7 @@ def redirect_cuda_to_cpu() -> None:
     _redirect_tensors()
     _redirect_random_state()
     _adapt_collectives()
+    _rule_out_inference_layers()
 
 
 def _on_cpu(device: Any) -> Any:
@@ -154,3 +155,9 @@ def _adapt_collectives() -> None:
         return exchange(*args, **kwargs)
 
     torch.distributed.all_to_all_single = all_to_all_single
+
+
+def _rule_out_inference_layers() -> None:
+    # Without Transformer Engine their classes are stand-ins, on which `isinstance` fails.
+    prediction = vars(sys.modules["megatron.core.transformer.multi_token_prediction"])
+    prediction["is_inference_column_parallel_linear"] = lambda _: False
