@@ -42,7 +42,7 @@ def weights_staged_in_gradients() -> Iterator[None]:
         # In these two modules only: elsewhere the answer would lead to real quantisation.
         for module in map(importlib.import_module, (_BUFFERS, _DDP)):
             for predicate in {"is_mxfp8tensor", "is_float8tensor"} & vars(module).keys():
-                patches.enter_context(mock.patch.object(module, predicate, lambda _: True))
+                patches.enter_context(mock.patch.object(module, predicate, return_value=True))
         yield
 
 

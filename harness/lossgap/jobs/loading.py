@@ -54,6 +54,8 @@ def parse_job(
         merged[name] = merged.get(name, {}) | value if name in _MERGED else value
     merged["flags"] = {k: v for k, v in merged.get("flags", {}).items() if v is not None}
     job = convert(merged, Job, path, key)
+    if problem := job.data.problem():
+        raise BadInput(f"{where}data.{problem}")
     if job.resume and job.resume.at >= job.steps:
         raise BadInput(f"{where}resume.at: {job.resume.at} leaves none of the {job.steps} steps")
     return job

@@ -21,8 +21,27 @@ class Data(Strict, frozen=True, kw_only=True):
     """How text becomes samples. `text` is a file, or the `.idx` of a Megatron dataset."""
 
     text: str | None = None
-    layout: Literal["full", "padded"] = "full"
+    # `padded` and `packed` hold the same documents: one to a row, or a microbatch in one THD row.
+    layout: Literal["full", "padded", "packed"] = "full"
     filler: Annotated[int, Meta(ge=0, le=254)] = 0
+    # So many tokens at the start of each document are real, but have no loss.
+    prompt: Annotated[int, Meta(ge=0)] = 0
+    # `megatron`: its variable-length dataset makes the masks, and its broadcast delivers them.
+    masks: Literal["lossgap", "megatron"] = "lossgap"
+    # Megatron pads each rank's packed row to a multiple of this.
+    pad_to: Positive | None = None
+    # That padding is a sequence of its own, or part of the last. By default, as Megatron prefers.
+    tail: Literal["dummy", "extend"] | None = None
+
+    def problem(self) -> str | None:
+        """Keys that contradict each other. Ask once the job's bases are merged."""
+        if self.masks == "megatron" and self.layout != "padded":
+            return "masks: 'megatron' needs the layout 'padded'"
+        if self.pad_to and self.layout != "packed":
+            return "pad_to: needs the layout 'packed'"
+        if self.tail and not self.pad_to:
+            return "tail: there is none without 'pad_to'"
+        return None
 
 
 class Resume(Strict, frozen=True, kw_only=True):

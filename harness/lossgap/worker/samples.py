@@ -13,6 +13,7 @@ from lossgap.errors import BadInput
 from lossgap.jobs.indexed import read_tokens
 from lossgap.jobs.schema import Data
 from lossgap.worker.hashing import stream
+from lossgap.worker.masks import dataset_masks
 
 # The end of the text is kept for validation.
 _HELD_OUT = 0.1
@@ -44,16 +45,20 @@ class Samples(torch.utils.data.Dataset):
         start = stream("start", self._seed, index) % (len(self._text) - self._length)
         window = self._text[start : start + self._length + 1].long()
         positions = torch.arange(self._length)
-        padding = positions >= self._valid_length(index)
+        valid_length = self._valid_length(index)
+        padding = positions >= valid_length
         self._served(index, window[:-1].masked_fill(padding, -1))
         sample = {
             "tokens": window[:-1].masked_fill(padding, self._data.filler),
             "labels": window[1:].masked_fill(padding, self._data.filler),
-            "loss_mask": (~padding).float(),
+            "loss_mask": (~padding & (positions >= self._data.prompt)).float(),
             "position_ids": positions,
             "token_numbers": (index * self._length + positions).masked_fill(padding, -1),
         }
-        return sample | {"padding_mask": padding} if self._data.layout == "padded" else sample
+        if self._data.masks == "megatron":
+            document = window[: valid_length + 1].tolist()
+            return sample | dataset_masks(document, self._data.prompt, self._length)
+        return sample if self._data.layout == "full" else sample | {"padding_mask": padding}
 
     def _valid_length(self, index: int) -> int:
         if self._data.layout == "full":

@@ -1,0 +1,21 @@
+format: 1
+summary: The padding mask must reach the routers of every tensor-parallel rank.
+fix: sbhd-padding-mask
+# Experts with tensor parallelism need sequence parallelism, which torch's own norms refuse.
+needs: [cuda, transformer-engine]
+job:
+  base: tiny-moe
+  ranks: 2
+  steps: 3
+  data: {layout: padded, prompt: 8, masks: megatron}
+  flags:
+    tensor-model-parallel-size: 2
+    sequence-parallel: true
+    moe-router-load-balancing-type: aux_loss
+    moe-aux-loss-coeff: 0.01
+reference:
+  data: {masks: lossgap}
+exact: true
+symptom: {tensor: "grad/*", by_step: 1}
+known_failures:
+  - reason: No release of megatron-core has this fix.
