@@ -67,3 +67,12 @@ def log_file(folder: Path, rank: int) -> Path:
 
 def stack_file(folder: Path, rank: int) -> Path:
     return folder / f"rank-{rank}.stack"
+
+
+def exit_file(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.exit"
+
+
+def orders_file(folder: Path) -> Path:
+    """Under torchrun: a number that shows the launcher alive, then every signal sent so far."""
+    return folder / "orders"
