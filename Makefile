@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint nightly
 
 install: .venv/installed
 
@@ -19,6 +19,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest -m 'not nightly' --junitxml=junit.xml $(ARGS)
+
+nightly: install
+	$(BIN)/lossgap nightly $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""The nightly convergence job: long runs over paired seeds, and their history."""

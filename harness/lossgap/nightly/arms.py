@@ -1,0 +1,78 @@
+"""The arms of a night, each trained once for every seed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from lossgap.fixes.model import Fix, Position, find_fix
+from lossgap.jobs.schema import Job
+from lossgap.launch.runs import Run, train, train_observed
+from lossgap.launch.session import Session
+from lossgap.nightly.plan import Model
+from lossgap.scenarios.probing import probe, switch_problem
+from lossgap.traces.schema import Trace
+
+# Graphs are captured after three steps of warm-up.
+_PILOT_STEPS = 5
+
+
+@dataclass
+class Switches:
+    """What gives a target every fix that its job meets, and what takes every one away."""
+
+    with_fixes: dict[str, Position] = field(default_factory=dict)
+    without_fixes: dict[str, Position] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(self.with_fixes | self.without_fixes)
+
+
+def train_arm(
+    session: Session, model: Model, seeds: Sequence[int], switches: dict[str, Position], arm: str
+) -> dict[int, Trace]:
+    def one(seed: int) -> Trace:
+        run = Run(replace(model.job, seed=seed), switches, paths=model.paths)
+        return train(session, run, f"{model.name}, {arm}, seed {seed}")
+
+    return dict(zip(seeds, session.each(one, seeds), strict=True))
+
+
+def plan_switches(session: Session, model: Model, names: Sequence[str]) -> Switches:
+    switches = Switches()
+
+    def assess(name: str) -> None:
+        fix = find_fix(name)
+        probed = probe(session, fix)
+        if probed.presence == "unknown":
+            switches.notes.append(f"{name} left out: {probed.evidence}")
+            return
+        position: Position = "on" if probed.presence == "absent" else "off"
+        if problem := switch_problem(session, fix, position):
+            switches.notes.append(f"{name} left out: {problem}")
+        elif _meets(session, model, fix, position):
+            (switches.with_fixes if position == "on" else switches.without_fixes)[name] = position
+
+    session.each(assess, names)
+    # Threads finish in any order, and a resumed night has to ask for the very same runs.
+    return Switches(
+        dict(sorted(switches.with_fixes.items())),
+        dict(sorted(switches.without_fixes.items())),
+        sorted(switches.notes),
+    )
+
+
+def _meets(session: Session, model: Model, fix: Fix, position: Position) -> bool:
+    """Whether the job calls a function that the switch wraps. If not, its arm would be a rerun."""
+    run = Run(_pilot(model.job), {fix.name: position}, paths=model.paths)
+    ran = train_observed(session, run, f"{model.name}, does it meet {fix.name}?")
+    advice = fix.on if position == "on" else fix.off
+    return any(ran.advice_calls.get(around.anchors[0]) for around in advice)
+
+
+def _pilot(job: Job) -> Job:
+    # The schedule keeps its length, or a warm-up given in steps would not fit into it.
+    flags = {"lr-decay-iters": job.steps, **job.flags, "eval-iters": 0}
+    return replace(job, steps=_PILOT_STEPS, tensors_every=0, resume=None, flags=flags)
