@@ -29,7 +29,7 @@ def pin(target: Target) -> Pinned:
 def explain_failure(
     check: Check, night: Night, earlier: Sequence[Night], job: Job, folder: Path
 ) -> None:
-    """Give a failed check its bisect command, with the job in `folder`, or say why there is none."""
+    """Give a failed check its bisect command, with the job in `folder`, or say why not."""
     result = check.equivalence
     if result is None or check.exit_code != ExitCode.FINDING or check.question != "baseline":
         return
