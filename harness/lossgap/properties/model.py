@@ -1,0 +1,90 @@
+"""A property, how hard to look for a counterexample, and what was found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
+from packaging.specifiers import SpecifierSet
+
+from lossgap.fixes.model import Need
+from lossgap.properties.invariants import Invariant
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+DRIVERS = "lossgap.worker.properties"
+# How many times a property's own number of examples each profile runs.
+PROFILES = {"ci": 1, "nightly": 100}
+# Stands for an invariant when the target raises.
+RAISES = "does_not_raise"
+# In a task's folder while a driver runs: names the case if a rank dies or hangs.
+TRIAL_FILE = "trial.json"
+
+
+@dataclass(frozen=True)
+class Driver:
+    """`module:function` under `DRIVERS`, and the keyword arguments to call it with."""
+
+    call: str
+    cases: "SearchStrategy[dict[str, Any]]"
+
+
+@dataclass(frozen=True)
+class Known:
+    """A failure that these releases are known to have. `symptom` occurs in its message."""
+
+    releases: str
+    symptom: str
+    reason: str
+    # `--lossgap-require` with this fix makes it a plain failure.
+    fix: str | None = None
+
+    def covers(self, version: str) -> bool:
+        return SpecifierSet(self.releases).contains(version, prereleases=True)
+
+
+@dataclass(frozen=True)
+class Property:
+    """Of the `drivers`, the first whose functions the target has is used."""
+
+    name: str
+    drivers: Sequence[Driver]
+    invariants: Sequence[Invariant]
+    examples: int = 60
+    ranks: int = 1
+    expert_parallel: int = 1
+    needs: Sequence[Need] = ()
+    known: Known | None = None
+
+
+class Trial(Struct, kw_only=True):
+    """One call of a driver. `case` is Python source, which keeps tuples and infinities."""
+
+    driver: str
+    case: str
+
+
+class Finding(Struct, kw_only=True):
+    trial: Trial
+    invariant: str
+    message: str
+
+
+class Search(Struct, kw_only=True):
+    examples: int
+    finding: Finding | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PropertyResult:
+    """`message` is the whole report of a failure, or why nothing could run.
+
+    `broken` is the one line of it that names the invariant or the exception.
+    """
+
+    outcome: Literal["holds", "fails", "cannot-run"]
+    message: str = ""
+    examples: int = 0
+    broken: str = ""
+    reproducer: str = ""

@@ -1,0 +1,47 @@
+"""The built-in properties as tests. Shipped, for `pytest --pyargs lossgap.properties`."""
+
+import pytest
+
+from lossgap.launch.session import Session
+from lossgap.properties.catalog import PROPERTIES
+from lossgap.properties.model import Property, PropertyResult
+from lossgap.properties.running import run_property
+from lossgap.targets.model import Target
+
+
+@pytest.mark.property
+@pytest.mark.parametrize(
+    "checked",
+    [
+        pytest.param(each, id=name, marks=[pytest.mark.gpu] if "cuda" in each.needs else [])
+        for name, each in PROPERTIES.items()
+    ],
+)
+def test_property(checked: Property, request: pytest.FixtureRequest) -> None:
+    fixture = "lossgap_gpu_session" if "cuda" in checked.needs else "lossgap_session"
+    session: Session = request.getfixturevalue(fixture)
+    result = run_property(
+        session,
+        checked.name,
+        profile=request.config.getoption("--lossgap-profile"),
+        seed=request.config.getoption("--lossgap-seed"),
+    )
+    request.node.user_properties.append(("examples", result.examples))
+    if result.outcome == "cannot-run":
+        pytest.skip(result.message)
+    required = checked.known and checked.known.fix in request.config.getoption("--lossgap-require")
+    if not required and (reason := expected_failure(checked, session.target, result)):
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    if result.outcome == "fails":
+        pytest.fail(result.message, pytrace=False)
+
+
+def expected_failure(checked: Property, target: Target, result: PropertyResult) -> str | None:
+    """Why the property should fail. Another failure than the known one is not excused."""
+    known = checked.known
+    if not known or not known.covers(target.version):
+        return None
+    if result.outcome == "fails":
+        return known.reason if known.symptom in result.broken else None
+    # A source tree may have the fix already, whatever release it says that it leads to.
+    return known.reason if target.form in ("release", "installed") else None
