@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from lossgap.launch.session import Session
     from lossgap.pytest_support.runner import Runner
 
+pytest_plugins = ["lossgap.properties.pytest_plugin"]
+
 _FOLDER = pytest.StashKey[Path]()
 _RUNNER = pytest.StashKey["Runner"]()
 _SHARED_FOLDER = "lossgap_folder"
