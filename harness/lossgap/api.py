@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lossgap.traces.schema import Trace
-from lossgap.traces.storage import load_trace
-from lossgap.verdicts.comparing import compare_traces
 from lossgap.verdicts.model import Comparison
 
 if TYPE_CHECKING:
@@ -16,10 +14,23 @@ if TYPE_CHECKING:
 Source = Trace | str | os.PathLike[str]
 
 
-def compare(a: Source, b: Source, *, exact: bool = False) -> Comparison:
-    """Judge `b` against `a`. Each is a trace, or the path of a trace or a golden."""
-    reference, candidate = (x if isinstance(x, Trace) else load_trace(x) for x in (a, b))
-    return compare_traces(candidate, reference, exact=exact)
+def compare(
+    a: Source,
+    b: Source,
+    *,
+    exact: bool = False,
+    loss: str | tuple[str, str] | None = None,
+    until: int | None = None,
+) -> Comparison:
+    """Judge `b` against `a`.
+
+    Each is a trace, or the path of a trace, a golden, a log, a CSV file or a TensorBoard folder.
+    `loss` names the loss where a file has its own name for it, and `until` is the last step judged.
+    """
+    # Imported here so that `import lossgap` does not pay for numpy.
+    from lossgap.verdicts.runs import compare_runs, read_pair
+
+    return compare_runs(*read_pair(a, b, loss=loss, until=until), exact=exact)
 
 
 def run(

@@ -6,22 +6,34 @@ from typing import Annotated
 import typer
 
 from lossgap.cli.common import Exact, Json, print_json
+from lossgap.errors import BadInput
 
 
 def compare(
     a: Annotated[Path, typer.Argument(help="The reference.")],
     b: Annotated[Path, typer.Argument(help="The run to judge.")],
+    loss: Annotated[
+        list[str] | None,
+        typer.Option(help="The tag or column that holds the loss. Give it twice for A and B."),
+    ] = None,
+    until: Annotated[int | None, typer.Option(min=1, help="The last step to judge.")] = None,
     exact: Exact = False,
     as_json: Json = False,
 ) -> None:
-    """Name the first step and tensor at which two runs differ."""
+    """Name the first step and tensor at which two runs differ.
+
+    Each run is a trace, a Megatron golden file, a log, a CSV file or a TensorBoard folder.
+    """
     from lossgap import api
-    from lossgap.report.terminal import comparison_text
+    from lossgap.report.comparing import compared_text
     from lossgap.traces.storage import plain
 
-    comparison = api.compare(a, b, exact=exact)
+    if loss and len(loss) > 2:
+        raise BadInput("--loss is given once for both runs, or twice for A and B")
+    names = (loss[0], loss[-1]) if loss else None
+    comparison = api.compare(a, b, exact=exact, loss=names, until=until)
     if as_json:
         print_json(**plain(comparison))
     else:
-        print(comparison_text(comparison))
+        print(compared_text(comparison))
     raise typer.Exit(comparison.verdict.exit_code)

@@ -5,9 +5,11 @@ from typing import Any
 import typer
 
 from lossgap.cli.common import Device, Json, Scenarios, Target, print_json, sessions
+from lossgap.cli.review import review
 from lossgap.errors import BadInput, CannotRun, ExitCode, LossgapError
 
 app = typer.Typer(no_args_is_help=True, help="Keep the scenarios' goldens.", rich_markup_mode=None)
+app.command()(review)
 
 
 @app.command()

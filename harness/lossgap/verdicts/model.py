@@ -43,6 +43,26 @@ class Difference(Struct, kw_only=True, omit_defaults=True):
     note: str = ""
 
 
+class Setting(Struct, kw_only=True, omit_defaults=True):
+    """An argument or a version in which two runs differ; None on the side that lacks it."""
+
+    name: str
+    a: str | None
+    b: str | None
+    # An output path or the like, which cannot move a curve.
+    incidental: bool = False
+
+
+class Shape(Struct, kw_only=True, omit_defaults=True):
+    """A pattern in a difference, and where it says to look."""
+
+    name: str
+    step: int
+    metric: str
+    text: str
+    ratio: float | None = None
+
+
 class Comparison(Struct, kw_only=True, omit_defaults=True):
     verdict: Verdict
     steps_compared: int
@@ -58,3 +78,8 @@ class Comparison(Struct, kw_only=True, omit_defaults=True):
     band_used: float | None = None
     # Why this verdict does not decide an outcome.
     advisory: str = ""
+    versions: list[Setting] = []
+    config: list[Setting] = []
+    diagnosis: list[Shape] = []
+    # How the files were read and aligned.
+    notes: list[str] = []

@@ -1,0 +1,163 @@
+"""Sorting the files of a mass golden update by what happened to each."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from enum import StrEnum
+from typing import BinaryIO, Protocol
+
+import numpy as np
+from msgspec import Struct
+
+from lossgap.errors import BadInput
+from lossgap.traces.curves import RunCurves
+from lossgap.traces.readers import read_stream
+from lossgap.traces.readers.goldens import MAX_JSON_BYTES, NoCurve
+from lossgap.traces.readers.sources import too_large
+from lossgap.traces.schema import LOSS, kind_of
+from lossgap.verdicts.bands import NOISE_AFTER_UNEQUAL_START, gap_between
+from lossgap.verdicts.model import Comparison, Verdict
+from lossgap.verdicts.runs import compare_runs
+
+# Megatron-LM's names, today and in 2023, and lossgap's folders.
+_GOLDEN_PATH = re.compile(r"golden|(^|/)test_results/")
+
+
+class Change(StrEnum):
+    """Those that need a reviewer come first."""
+
+    BROKEN = "broken"
+    REAL_CHANGE = "real-change"
+    DIFFERENT_EXPERIMENT = "different-experiment"
+    NOT_JUDGED = "not-judged"
+    NOISE = "noise"
+    ADDED = "added"
+    REMOVED = "removed"
+    UNCHANGED = "unchanged"
+
+    @property
+    def is_finding(self) -> bool:
+        return self in (Change.BROKEN, Change.REAL_CHANGE, Change.DIFFERENT_EXPERIMENT)
+
+
+class Reviewed(Struct, kw_only=True, omit_defaults=True):
+    path: str
+    change: Change
+    why: str = ""
+    # The largest relative gap in the loss.
+    largest_gap: float | None = None
+    comparison: Comparison | None = None
+
+
+class Stored(Protocol):
+    @property
+    def blob(self) -> str | None: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def open(self) -> Callable[[], BinaryIO]: ...
+
+
+def review(old: Mapping[str, Stored], new: Mapping[str, Stored]) -> list[Reviewed]:
+    """Where some paths say that they are goldens, other JSON files are left out."""
+    paths = sorted(old.keys() | new.keys())
+    paths = [path for path in paths if _GOLDEN_PATH.search(path)] or paths
+    if not any(path in old and path in new for path in paths):
+        raise BadInput("the two sides have no golden file (*.json) in common")
+    order = list(Change)
+    entries = [_review_file(path, old.get(path), new.get(path)) for path in paths]
+    return sorted(entries, key=lambda e: (order.index(e.change), -(e.largest_gap or 0)))
+
+
+def sort_change(old: RunCurves, new: RunCurves, path: str) -> Reviewed:
+    comparison, loss = compare_runs(old, new), gap_between(old, new)
+    largest = float(f"{np.abs(loss.gap).max():.2g}") if loss else None
+
+    def reviewed(change: Change, why: str = "") -> Reviewed:
+        return Reviewed(
+            path=path, change=change, why=why, largest_gap=largest, comparison=comparison
+        )
+
+    if flaw := _flaw(new):
+        return reviewed(Change.BROKEN, flaw)
+    if comparison.verdict.holds:
+        identical = comparison.verdict is Verdict.IDENTICAL
+        return reviewed(Change.UNCHANGED if identical else Change.NOISE)
+    if flaw := _flaw(old):
+        return reviewed(Change.REAL_CHANGE, f"in the old file, {flaw}")
+    if not comparison.differences:
+        return reviewed(Change.DIFFERENT_EXPERIMENT, comparison.reason.partition("; --")[0])
+    if kind_of(comparison.differences[0].name) == "batch":
+        return reviewed(Change.DIFFERENT_EXPERIMENT, "the data differs")
+    shape = comparison.diagnosis[0]
+    # Our goldens pin their job and their data, so only Megatron's can be another experiment.
+    other_start = (
+        not (old.trace and new.trace)
+        and loss is not None
+        and abs(loss.gap[0]) > NOISE_AFTER_UNEQUAL_START.peak
+        and loss.steps[0] <= 1
+    )
+    if other_start and shape.name != "constant-ratio":
+        return reviewed(Change.DIFFERENT_EXPERIMENT, "differs before any update")
+    doubt = "" if comparison.verdict is Verdict.DIVERGED else "; beyond noise, but not certain"
+    why = f"{shape.name.replace('-', ' ')} ({shape.metric}, step {shape.step}){doubt}"
+    return reviewed(Change.REAL_CHANGE, why)
+
+
+def _review_file(path: str, old: Stored | None, new: Stored | None) -> Reviewed:
+    if new is None:
+        return Reviewed(path=path, change=Change.REMOVED)
+    if old is not None and _same_bytes(old, new):
+        return Reviewed(path=path, change=Change.UNCHANGED)
+    after, before = _read(new), None if old is None else _read(old)
+    if isinstance(after, RunCurves) and isinstance(before, RunCurves):
+        return sort_change(before, after, path)
+    if isinstance(after, NoCurve) and not isinstance(before, RunCurves):
+        return Reviewed(path=path, change=Change.NOT_JUDGED, why="it holds no loss curve")
+    if flaw := _flaw(after) if isinstance(after, RunCurves) else _cause(after):
+        return Reviewed(path=path, change=Change.BROKEN, why=flaw)
+    why = f"the old file was unusable: {_cause(before)}" if isinstance(before, BadInput) else ""
+    return Reviewed(path=path, change=Change.ADDED, why=why)
+
+
+def _same_bytes(old: Stored, new: Stored) -> bool:
+    if old.blob and new.blob:
+        return old.blob == new.blob
+    if old.size != new.size or new.size > MAX_JSON_BYTES:
+        return False
+    try:
+        with old.open() as left, new.open() as right:
+            return left.read() == right.read()
+    except OSError:
+        return False
+
+
+def _read(stored: Stored) -> RunCurves | BadInput:
+    if stored.size > MAX_JSON_BYTES:
+        return too_large("", MAX_JSON_BYTES, "JSON")
+    try:
+        with stored.open() as file:
+            return read_stream(file, "")
+    except BadInput as error:
+        return error
+    except OSError as error:
+        return BadInput(error.strerror)
+
+
+def _cause(error: BadInput) -> str:
+    return str(error).lstrip(".: ")
+
+
+def _flaw(run: RunCurves) -> str:
+    """What makes a file unfit to be a golden."""
+    if run.trace and run.trace.failure:
+        return f"the run crashed: {run.trace.failure}"
+    if LOSS not in run.curves:
+        return "it holds no loss"
+    firsts = [
+        (int(curve.steps[broken.argmax()]), metric)
+        for metric, curve in run.curves.items()
+        if (broken := ~np.isfinite(curve.values)).any()
+    ]
+    first = (run.trace and run.trace.first_nonfinite()) or min(firsts, default=(math.inf, ""))
+    return f"{first[1]} is NaN or infinite at step {first[0]}" if first[1] else ""
