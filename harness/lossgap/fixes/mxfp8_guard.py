@@ -26,7 +26,9 @@ def _refusal(*, overlap: bool, fsdp: bool) -> str | None:
 
     config = mxfp8_config(overlap=overlap, fsdp=fsdp)
     try:
-        config.validate()
+        # The harness sets 1, which FSDP refuses.
+        with mock.patch.dict("os.environ", CUDA_DEVICE_MAX_CONNECTIONS="8"):
+            config.validate()
     except (AssertionError, ValueError) as error:
         # Any other complaint says nothing about the guard.
         if "overlap_param_gather" not in str(error):
