@@ -13,6 +13,8 @@ job:
     sequence-parallel: true
     moe-router-load-balancing-type: aux_loss
     moe-aux-loss-coeff: 0.01
+    # Room for every token. Without a capacity, the head of the PR crashes on a padding mask.
+    moe-expert-capacity-factor: 2.0
 reference:
   data: {masks: lossgap}
 exact: true

@@ -12,6 +12,8 @@ job:
     pipeline-model-parallel-size: 3
     moe-router-load-balancing-type: aux_loss
     moe-aux-loss-coeff: 0.01
+    # Room for every token. Without a capacity, the head of the PR crashes on a padding mask.
+    moe-expert-capacity-factor: 2.0
 # Every rank makes its own masks.
 reference:
   data: {masks: lossgap}
