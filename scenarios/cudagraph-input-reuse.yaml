@@ -4,8 +4,6 @@ fix: cudagraph-input-reuse
 hold: [cudagraph-router-buffers, cudagraph-warmup-inputs, cudagraph-eval-mode]
 job:
   base: graphed-latent-moe
-  flags:
-    moe-token-dispatcher-type: allgather
 reference:
   flags: {cuda-graph-impl: none, cuda-graph-modules: null}
 exact: true

@@ -6,7 +6,6 @@ job:
   base: graphed-latent-moe
   flags:
     moe-token-dispatcher-type: alltoall
-    moe-permute-fusion: null
 reference:
   flags: {cuda-graph-impl: none, cuda-graph-modules: null}
 exact: true

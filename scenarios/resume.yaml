@@ -4,8 +4,6 @@ job:
   base: tiny-dense
   ranks: 2
   resume: {at: 4}
-  flags:
-    use-distributed-optimizer: true
 reference:
   resume: null
 exact: true

@@ -13,6 +13,7 @@ flags:
   moe-router-score-function: sigmoid
   moe-router-enable-expert-bias: true
   moe-router-dtype: fp32
+  # The unfused all-to-all dispatcher has a fault of its own: cudagraph-permutation-index.
   moe-token-dispatcher-type: allgather
   moe-grouped-gemm: true
   moe-pad-experts-for-cuda-graph-inference: true

@@ -27,8 +27,7 @@ def probe() -> bool:
         owned = index.untyped_storage().resizable()
         findings.append(None if owned else "capture released the permutation index")
 
-    unfused = {"moe-token-dispatcher-type": "alltoall", "moe-permute-fusion": None}
-    train_one_graphed_step(Around(CAPTURE, watch), **unfused)
+    train_one_graphed_step(Around(CAPTURE, watch), **{"moe-token-dispatcher-type": "alltoall"})
     return conclude(findings)
 
 
@@ -45,6 +44,6 @@ FIXES = [
         probe=probe,
         on=[Around(PERMUTE, keep_index)],
         needs=["cuda", "transformer-engine"],
-        remedy="Avoid graphing moe_preprocess with the unfused all-to-all permutation.",
+        remedy="Pass --moe-permute-fusion, or use the allgather dispatcher.",
     )
 ]

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from lossgap.worker import rank as rank_main
-from lossgap.worker.imports import cuda_started, import_target, prepare_for_jobs
 from lossgap.worker.lifetime import end_with_parent
+from lossgap.worker.preloading import preload
 
 _POLL_SECONDS = 0.02
 
@@ -25,15 +25,15 @@ class Parent:
         self._ranks: dict[int, tuple[str, int]] = {}
         self._warm = False
 
-    def serve(self, device: str, warm: bool) -> NoReturn:
+    def serve(self, device: str, warm: bool, stop_at: str | None) -> NoReturn:
         signal.signal(signal.SIGTERM, lambda *_: self._quit())
         end_with_parent(os.getppid(), signal.SIGTERM)
+        self._warm = warm
         if warm:
-            import_target(device)
-            prepare_for_jobs()
-            self._warm = device == "cpu" or not cuda_started()
-            if not self._warm:
-                print("Importing the target started CUDA, so every rank imports it anew.")
+            if culprit := preload(device, stop_at):
+                print(f"Importing {culprit} started CUDA, so each rank will import it itself.")
+                os.dup2(self._events, 1)
+                os.execv(sys.executable, [*sys.orig_argv[:3], device, "warm", culprit])
             # Keeps the collector from copying the imported modules' pages in every rank.
             gc.freeze()
         self._tell(ready=True)
@@ -105,4 +105,6 @@ def _kill_group(leader: int) -> None:
 
 
 if __name__ == "__main__":
-    Parent().serve(device=sys.argv[1], warm=sys.argv[2] == "warm")
+    Parent().serve(
+        device=sys.argv[1], warm=sys.argv[2] == "warm", stop_at=next(iter(sys.argv[3:]), None)
+    )

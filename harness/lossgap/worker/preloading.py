@@ -1,0 +1,90 @@
+"""What the warm parent does once so that no rank has to, without ever starting CUDA."""
+
+import argparse
+import ctypes
+import functools
+import inspect
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext, suppress
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+from lossgap.errors import BadInput
+from lossgap.fixes.model import all_fixes
+from lossgap.worker.imports import import_target
+
+_CUDA_ERROR_NOT_INITIALIZED = 3
+# Each module, and whether a job can do without it.
+_MODULES = (
+    ("torch", False),
+    ("torch._dynamo", False),
+    ("torch.distributed.checkpoint", False),
+    ("megatron.training.training", False),
+    ("lossgap.worker.training", False),
+    # Where Hugging Face's libraries are installed this imports them, which takes seconds.
+    ("megatron.core.tokenizers.text", True),
+)
+
+
+def preload(device: str, stop_at: str | None) -> str | None:
+    """Import the modules before `stop_at`. Returns the one that started CUDA, if any did."""
+    for module, optional in _MODULES:
+        if module == stop_at:
+            break
+        asking = device == "cuda" and module != "torch"
+        with (
+            mock.patch("torch.cuda.get_device_properties", _properties)
+            if asking
+            else nullcontext(),
+            suppress(ImportError) if optional else nullcontext(),
+        ):
+            import_target(device, module)
+        if module == "megatron.training.training":
+            _prepare_parser()
+        if device == "cuda" and cuda_started():
+            return module
+    # A user's broken fix is reported by whatever needs it.
+    with suppress(BadInput):
+        all_fixes()
+    return None
+
+
+def cuda_started() -> bool:
+    """Whether the driver was initialised in this process, after which forks cannot use it."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    status: int = driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+    return status != _CUDA_ERROR_NOT_INITIALIZED
+
+
+def _prepare_parser() -> None:
+    # To write its help texts, Megatron's parser reads the source of some twenty classes.
+    inspect.getsource = functools.cache(inspect.getsource)
+    arguments = sys.modules["megatron.training.arguments"]
+    if hasattr(arguments, "add_megatron_arguments"):
+        arguments.add_megatron_arguments(argparse.ArgumentParser())
+
+
+def _properties(device: Any = None) -> SimpleNamespace:
+    """From 0.20 Megatron asks about the GPU on import, so a fork asks CUDA in our place."""
+    return _properties_from_a_fork()
+
+
+@functools.cache
+def _properties_from_a_fork() -> SimpleNamespace:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fork:
+        return fork.submit(_read_properties).result()
+
+
+def _read_properties() -> SimpleNamespace:
+    import torch
+
+    torch.cuda.init()
+    found = torch.cuda._get_device_properties(0)
+    values = {name: getattr(found, name) for name in dir(found) if not name.startswith("_")}
+    return SimpleNamespace(**{k: v for k, v in values.items() if isinstance(v, int | str)})

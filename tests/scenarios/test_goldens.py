@@ -1,0 +1,88 @@
+import json
+import shutil
+
+import pytest
+from harness_support import CHECKOUT, SUPPORT
+from lossgap.scenarios.loading import load_scenario
+from lossgap.scenarios.running import run_scenario
+from lossgap.scenarios.updating import UnfitGolden, update_golden
+
+
+@pytest.fixture
+def copied(tmp_path):
+    """A built-in scenario and its golden, in a user's own folder."""
+    (tmp_path / "golden").mkdir()
+    shutil.copy(CHECKOUT / "scenarios" / "data-parallel.yaml", tmp_path / "mine.yaml")
+    shutil.copy(
+        CHECKOUT / "golden" / "data-parallel.cpu.json", tmp_path / "golden" / "mine.cpu.json"
+    )
+    return tmp_path / "mine.yaml", tmp_path / "golden" / "mine.cpu.json"
+
+
+def edit(path, change):
+    document = json.loads(path.read_text())
+    change(document)
+    path.write_text(json.dumps(document))
+
+
+def set_loss(value):
+    return lambda golden: golden["steps"][4]["metrics"].update({"lm loss": value})
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda golden: golden.clear(), "no 'format' key"),
+        (lambda golden: golden["steps"].clear(), "holds no loss"),
+        (set_loss("nan"), "lm loss is NaN or infinite at step 5"),
+        (lambda golden: golden.pop("noise"), "no measured noise"),
+        (lambda golden: golden.update(job_hash="0"), "made for another job"),
+    ],
+)
+def test_an_unfit_golden_is_refused(lossgap_session, copied, change, message):
+    edit(copied[1], change)
+    result = run_scenario(lossgap_session, load_scenario(copied[0]))
+    assert (result.outcome, result.exit_code) == ("error", 2)
+    assert message in result.reason
+
+
+def test_changing_the_job_refuses_its_golden(lossgap_session, copied):
+    copied[0].write_text(copied[0].read_text().replace("ranks: 2", "ranks: 4"))
+    assert "made for another job" in run_scenario(lossgap_session, load_scenario(copied[0])).reason
+
+
+def test_a_golden_decides_on_its_own_platform_and_advises_on_another(lossgap_session, copied):
+    here = (
+        run_scenario(lossgap_session, load_scenario(copied[0])).traces["as-is"].provenance.platform
+    )
+    edit(copied[1], set_loss(4.0))
+    edit(copied[1], lambda golden: golden["provenance"]["platform"].update(torch=here.torch))
+    result = run_scenario(lossgap_session, load_scenario(copied[0]))
+    assert (result.outcome, result.golden.first_step) == ("failed", 5)
+
+    edit(copied[1], lambda golden: golden["provenance"]["platform"].update(torch="1.0"))
+    result = run_scenario(lossgap_session, load_scenario(copied[0]))
+    assert (result.outcome, result.golden.first_step) == ("passed", 5)
+    assert "torch 1.0" in result.golden.advisory
+
+
+def test_an_update_says_what_moved_and_then_has_nothing_to_do(lossgap_session, copied):
+    edit(copied[1], set_loss(4.0))
+    update = update_golden(lossgap_session, load_scenario(copied[0]))
+    assert (update.written, update.moved.first_step, update.moved.first_tensor) == (
+        True,
+        5,
+        "lm loss",
+    )
+    assert not update_golden(lossgap_session, load_scenario(copied[0])).written
+
+
+def test_a_job_that_leaves_its_reference_is_not_recorded(lossgap_session, copied):
+    shutil.copy(SUPPORT / "faults.py", copied[0].parent)
+    copied[0].write_text(
+        "job: {base: tiny-moe, advice: ['faults:SCALED_GRADIENT']}\nreference: {advice: []}"
+    )
+    before = copied[1].read_bytes()
+    with pytest.raises(UnfitGolden, match=r"diverged .*router\.weight at step 3"):
+        update_golden(lossgap_session, load_scenario(copied[0]))
+    assert copied[1].read_bytes() == before

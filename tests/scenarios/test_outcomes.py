@@ -1,0 +1,76 @@
+"""From comparisons to an outcome, with no training."""
+
+import dataclasses
+from pathlib import Path
+
+import pytest
+from lossgap.errors import ExitCode
+from lossgap.scenarios.loading import find_scenarios
+from lossgap.scenarios.results import ScenarioResult, decide, worst
+from lossgap.scenarios.schema import KnownFailure, Symptom
+from lossgap.targets.model import Target
+from lossgap.traces.schema import Failure
+from lossgap.verdicts.model import Comparison, Difference, Verdict
+
+(UNRELEASED,) = find_scenarios(["router-padding-capacity"])
+RELEASED = dataclasses.replace(UNRELEASED, known_failures=())
+TARGET = Target(spec="", form="release", root=Path(), version="0.21.0", label="", identity="")
+
+
+def judged(verdict, name=None, step=1, **fields):
+    differences = [Difference(step=step, name=name, distance=1, allowed=0)] if name else []
+    return Comparison(verdict=Verdict(verdict), steps_compared=3, differences=differences, **fields)
+
+
+def with_own_fault(releases):
+    known = KnownFailure(reason="own", releases=releases, symptom=Symptom(error="E", text="index"))
+    return dataclasses.replace(RELEASED, known_failures=(known,))
+
+
+SAME = judged("identical")
+SYMPTOM = judged("diverged", "routing/layers.0.router")
+OTHER = judged("diverged", "grad/weight")
+CRASH = judged("crashed", failure=Failure(rank=0, error="E", message="bad index"))
+
+
+@pytest.mark.parametrize(
+    ("scenario", "arms", "outcome", "code"),
+    [
+        (RELEASED, {}, "passed", 0),
+        (RELEASED, {"as_is": SYMPTOM}, "failed", 1),
+        (RELEASED, {"as_is": judged("inconclusive")}, "failed", 3),
+        (RELEASED, {"as_is": None, "golden": None}, "failed", 3),
+        (RELEASED, {"golden": OTHER}, "failed", 1),
+        (RELEASED, {"golden": judged("diverged", advisory="other torch")}, "passed", 0),
+        (RELEASED, {"without_fix": None}, "passed", 0),
+        (RELEASED, {"without_fix": SAME}, "error", 4),
+        (RELEASED, {"without_fix": CRASH}, "error", 4),
+        (RELEASED, {"without_fix": judged("diverged", "routing/x.router", step=2)}, "error", 4),
+        (UNRELEASED, {"as_is": SYMPTOM}, "xfailed", 0),
+        (UNRELEASED, {}, "failed", 1),
+        (UNRELEASED, {"as_is": OTHER}, "failed", 1),
+        (UNRELEASED, {"as_is": SYMPTOM, "with_fix": OTHER}, "failed", 1),
+        (UNRELEASED, {"as_is": SYMPTOM, "golden": OTHER}, "failed", 1),
+        (with_own_fault(">=0.19"), {"as_is": CRASH, "with_fix": CRASH}, "xfailed", 0),
+        (with_own_fault("<0.19"), {"as_is": CRASH}, "failed", 1),
+    ],
+)
+def test_the_outcome(scenario, arms, outcome, code):
+    arms = {"as_is": SAME, "with_fix": SAME, "without_fix": SYMPTOM, "golden": SAME} | arms
+    result = ScenarioResult(scenario=scenario, target=TARGET, device="cpu", **arms)
+    decide(result)
+    assert (result.outcome, result.exit_code) == (outcome, code)
+
+
+@pytest.mark.parametrize(("as_is", "outcome"), [(SYMPTOM, "failed"), (SAME, "passed")])
+def test_a_required_fix_is_no_longer_a_known_failure(as_is, outcome):
+    result = ScenarioResult(scenario=UNRELEASED, target=TARGET, device="cpu", as_is=as_is)
+    decide(result, required=["router-padding-capacity"])
+    assert result.outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("codes", "code"), [([0, 125], 0), ([125], 125), ([0, 4, 1], 1), ([3, 0], 3)]
+)
+def test_a_run_in_which_nothing_ran_does_not_pass(codes, code):
+    assert worst([ExitCode(each) for each in codes]) == code
