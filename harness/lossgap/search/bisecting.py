@@ -7,12 +7,13 @@ from typing import Literal
 from lossgap.errors import BadInput, ExitCode, LossgapError
 from lossgap.search.changes import Change
 from lossgap.search.narrowing import Changed, History, narrow
-from lossgap.search.questions import Answer
+from lossgap.search.questions import Answer, MatchesReference, MatchesTrace
 from lossgap.search.subjects import Subject
 from lossgap.search.trials import Point, Trial, Trials
 from lossgap.verdicts.model import Comparison
 
 Axis = Literal["release", "commit", "environment", "flags"]
+_ENDS = 2
 
 
 class Undecided(LossgapError):
@@ -79,9 +80,16 @@ class Bisection:
         self.notes: list[str] = []
         self.doubts: list[str] = []
 
-    def check_ends(self, good: Point, bad: Point, *, either_way: bool = False) -> bool:
-        """Fix the question and the fault. Returns False if the ends had to be swapped."""
+    def check_ends(
+        self, good: Point, bad: Point, *, ahead: Sequence[Point] = (), either_way: bool = False
+    ) -> bool:
+        """Fix the question and the fault. Returns False if the ends had to be swapped.
+
+        Where there is room, the points `ahead` run meanwhile. They are judged when asked for.
+        """
         self._good = good
+        if ahead and self.at_once > _ENDS:
+            self._trials.ask(self._question, [good, bad, *ahead], good=good, fault=None)
         for question in self._subject.questions:
             self._question, self._tested = question, {}
             ends = self.ask([good, bad])
@@ -117,7 +125,8 @@ class Bisection:
         def ask(points: list[Point], suspects: list[Point]) -> list[Changed]:
             self._listener.narrowed(suspects)
             # These may be the neighbours in the end, and are then run again.
-            self._trials.keep_only([self._good, suspects[-1], *self._last_before(history, after)])
+            neighbours = [suspects[-1], *self._last_before(history, after)]
+            self._trials.keep_only([self._good, *neighbours, *points])
             return [changed(trial) for trial in self.ask(points)]
 
         known: Mapping[Point, Changed] = {p: changed(t) for p, t in self._tested.items()}
@@ -161,7 +170,7 @@ class Bisection:
         against = f"Against {self._question.against}:\n{found}"
         if ends[0].answer == "good":
             hint = "--repeat N catches a fault that comes and goes, and --exact one of a single bit"
-            if self._question.against not in ("the good end", "its probe", "its invariant"):
+            if isinstance(self._question, MatchesReference | MatchesTrace):
                 hint += "; --against good compares the ends with each other"
             return f"the bad end is not bad. {against}\n{hint}."
         if ends[1].answer == "good":
@@ -172,5 +181,5 @@ class Bisection:
 def _described(trial: Trial) -> str:
     found = trial.comparison
     assert found is not None
-    detail = found.failure or found.first_tensor or found.reason
+    detail = found.failure or found.first_tensor or found.reason.partition("\n")[0]
     return f"{trial.point} is {found.verdict}" + (f" ({detail})" if detail else "")

@@ -11,6 +11,8 @@ from lossgap.errors import CannotRun
 from lossgap.jobs.schema import Job
 from lossgap.launch.runs import calibrate, train
 from lossgap.launch.session import Session
+from lossgap.properties.catalog import find_property
+from lossgap.properties.running import run_property
 from lossgap.scenarios.arms import Arms
 from lossgap.scenarios.schema import Scenario, Symptom
 from lossgap.search.changes import changed, changes_between
@@ -60,6 +62,27 @@ class HasFix(Question):
         comparison = Arms(place.session, self._scenario).judge({}, "probe", healthy={}).comparison
         assert comparison is not None
         return Reading(comparison)
+
+
+class PropertyHolds(Question):
+    against = "its invariants"
+
+    def __init__(self, name: str) -> None:
+        self._property = find_property(name)
+        self.ranks = self._property.ranks
+
+    def ask(self, place: Place) -> Reading:
+        result = run_property(place.session, self._property.name)
+        if result.outcome == "cannot-run":
+            raise CannotRun(result.message)
+        if result.outcome == "holds":
+            reason = f"holds on {result.examples} examples"
+            return Reading(Comparison(verdict=Verdict.IDENTICAL, steps_compared=0, reason=reason))
+        if result.broken.startswith(tuple(each.__name__ for each in self._property.invariants)):
+            reason = f"{result.broken}\n\n{result.reproducer}"
+            return Reading(Comparison(verdict=Verdict.DIVERGED, steps_compared=0, reason=reason))
+        failure = Failure(rank=0, error="Raised", message=result.broken)
+        return Reading(Comparison(verdict=Verdict.CRASHED, steps_compared=0, failure=failure))
 
 
 @dataclass

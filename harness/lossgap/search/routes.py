@@ -3,8 +3,6 @@
 Each function checks its input without running anything, and returns the search to run.
 """
 
-import dataclasses
-import functools
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,8 +13,9 @@ from lossgap.errors import BadInput
 from lossgap.jobs.schema import Job
 from lossgap.search.bisecting import Bisection, Boundary
 from lossgap.search.changes import Change, changed, changes_between
+from lossgap.search.commits import CommitSearch
 from lossgap.search.history import Repository
-from lossgap.search.narrowing import Changed, minimise
+from lossgap.search.narrowing import Changed, History, minimise
 from lossgap.search.trials import Point
 from lossgap.search.versions import releases_from
 from lossgap.targets.commits import git
@@ -78,14 +77,22 @@ def _over_releases(good: str, bad: str, repository: Repository | None) -> Route:
         Point(release, release) for release in releases_from(*sorted((good, bad), key=Version))
     ]
 
+    def commits(old: Point, new: Point) -> CommitSearch | None:
+        if repository is None:
+            return None
+        one, other = (repository.tag_of(end.name) for end in ((old, new) if broke else (new, old)))
+        return CommitSearch(repository, one, other) if one and other else None
+
     def search(bisection: Bisection) -> Boundary:
-        bisection.check_ends(Point(good, good), Point(bad, bad))
+        ahead = History.line(points[1:]).next_points({}, bisection.at_once)
+        if not ahead and (among := commits(*points)):
+            ahead = among.opening(bisection.at_once)
+        bisection.check_ends(Point(good, good), Point(bad, bad), ahead=ahead)
         found = bisection.along("release", points, broke=broke)
         if repository is None:
             return found
-        old, new = repository.tag_of(found.old.name), repository.tag_of(found.new.name)
-        if not (old and new):
-            missing = found.new if old else found.old
+        if not (among := commits(found.old, found.new)):
+            missing = found.new if repository.tag_of(found.old.name) else found.old
             bisection.doubts.append(
                 f"{repository.path} has no tag core_v{missing}, so its commits were not searched. "
                 "Fetch the tags, or name two commits."
@@ -93,7 +100,7 @@ def _over_releases(good: str, bad: str, repository: Repository | None) -> Route:
             return found
         good_side, bad_side = (found.old, found.new) if broke else (found.new, found.old)
         bisection.notes.append(f"among the releases, {good_side} is good and {bad_side} is bad")
-        return _between_commits(bisection, repository, *((old, new) if broke else (new, old)))
+        return among.run(bisection)
 
     return search
 
@@ -113,46 +120,15 @@ def _over_commits(good: str, bad: str, path: Path | None, first_parent: bool) ->
         raise BadInput(
             f"{good} and {bad} have the same megatron/ folder, as far as it is committed"
         )
-    repository.fork_point(one, other)
+    among = CommitSearch(repository, one, other)
 
     def search(bisection: Bisection) -> Boundary:
         if any(revision == "HEAD" for _, revision in ends) and repository.has_edits():
             bisection.notes.append("uncommitted changes were not searched")
-        bisection.check_ends(one, other)
-        return _between_commits(bisection, repository, one, other)
+        bisection.check_ends(one, other, ahead=among.opening(bisection.at_once))
+        return among.run(bisection)
 
     return search
-
-
-def _between_commits(
-    bisection: Bisection, repository: Repository, good: Point, bad: Point
-) -> Boundary:
-    fork = repository.fork_point(good, bad)
-    history = functools.cache(lambda tip: repository.history(fork, tip))
-    # Where one end descends from the other, the other's side is empty.
-    tip, other = sorted((good, bad), key=lambda end: len(history(end).points), reverse=True)
-    if history(other).points:
-        # The longer side is the likelier one, and there is room to begin on it.
-        early = history(tip).next_points({}, bisection.at_once - 1)
-        at_fork = bisection.ask([fork, *early])[0].answer
-        if at_fork != "skipped":
-            tip = bad if at_fork == "good" else good
-        bisection.notes.append(f"the ends' branches part at {fork}, which is {at_fork}")
-    if not history(tip).points:
-        raise BadInput(f"no commit between {good} and {bad} changes megatron/")
-    *skipped, new = bisection.narrow(history(tip), broke=tip == bad)
-    old = repository.parent(new, avoiding=frozenset(skipped))
-
-    def described(point: Point) -> Point:
-        return dataclasses.replace(point, title=repository.describe(point))
-
-    return Boundary(
-        axis="commit",
-        old=described(old),
-        new=described(new),
-        broke=tip == bad,
-        skipped=[described(point) for point in skipped],
-    )
 
 
 def _split(spec: str) -> tuple[Path | None, str]:

@@ -1,13 +1,16 @@
 """From the name of a scenario, a job or a property to the questions that could be asked of it."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from lossgap.errors import BadInput, CannotRun
+from lossgap.errors import BadInput, CannotRun, nearest
+from lossgap.files import builtin_folder
 from lossgap.jobs.loading import load_job
 from lossgap.jobs.yamlfile import read_mapping
 from lossgap.launch import machine
 from lossgap.launch.machine import Device
+from lossgap.properties.catalog import PROPERTIES
 from lossgap.scenarios.goldens import load_golden, platform_difference
 from lossgap.scenarios.loading import find_scenarios
 from lossgap.scenarios.schema import Scenario
@@ -16,6 +19,7 @@ from lossgap.search.questions import (
     MatchesGoodEnd,
     MatchesReference,
     MatchesTrace,
+    PropertyHolds,
     Question,
 )
 from lossgap.traces.storage import load_trace
@@ -34,6 +38,14 @@ class Subject:
 def find_subject(
     name: str, device: Device, *, against: str | None = None, exact: bool = False
 ) -> Subject:
+    scenarios = [path.stem for path in builtin_folder("scenarios").glob("*.yaml")]
+    if name in PROPERTIES and name not in scenarios:
+        if against:
+            raise BadInput(f"--against: the property {name} has no job to compare")
+        return Subject(name, [PropertyHolds(name)], [])
+    if name not in scenarios and re.fullmatch(r"[\w-]+", name) and not Path(name).exists():
+        known = nearest(name, [*scenarios, *PROPERTIES])
+        raise BadInput(f"unknown scenario or property '{name}'. {known}")
     return subject_of(find_scenario(name), device, against=against, exact=exact)
 
 
