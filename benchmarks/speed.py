@@ -1,0 +1,229 @@
+"""What warm workers save and what the recorder costs, as ratios from one run.
+
+python benchmarks/speed.py [--device cpu|cuda] [--target T] [MEASURE ...]
+"""
+
+import argparse
+import dataclasses
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+from lossgap.errors import LossgapError
+from lossgap.files import builtin_folder
+from lossgap.jobs.loading import base_job, vary
+from lossgap.jobs.schema import Job
+from lossgap.launch import machine, protocol
+from lossgap.launch.protocol import Assignment, Task
+from lossgap.launch.runs import Run, train, training_task
+from lossgap.launch.session import Progress, Session
+from lossgap.launch.torchrun import TorchrunSession
+from lossgap.report.tables import table_text
+from lossgap.scenarios.loading import find_scenarios
+from lossgap.scenarios.running import run_scenario
+from lossgap.targets.resolving import resolve_target
+from lossgap.traces.schema import Trace
+from lossgap.traces.storage import save_trace
+from lossgap.verdicts.comparing import compare_traces
+
+# 24 layers of 12.6 million parameters on a GPU, and what a CPU trains in about a second a step.
+RECORDED_MODELS = {
+    "cuda": {"num-layers": 24, "hidden-size": 1024, "ffn-hidden-size": 2752, "bf16": True},
+    "cpu": {"num-layers": 4, "hidden-size": 256, "ffn-hidden-size": 688},
+}
+RECORDED_LENGTHS = {"cuda": 2048, "cpu": 128}
+WARM_UP_STEPS = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    measure: str
+    figures: str
+    result: str
+    goal: str
+    met: bool
+
+
+class FirstStep(Progress):
+    """Steps are noticed up to 0.2 s late, which counts against the faster side."""
+
+    def __init__(self) -> None:
+        self.at = 0.0
+
+    def advanced(self, key: str, steps_done: int) -> None:
+        self.at = self.at or time.perf_counter()
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def trained(session: Session, job: Job, repeat: int = 0) -> Trace:
+    trace = train(session, Run(job, repeat=repeat))
+    if trace.failure:
+        raise LossgapError(f"a job of the benchmark crashed: {trace.failure}")
+    return trace
+
+
+def cold_session(like: Session, progress: Progress | None = None) -> Session:
+    return TorchrunSession(like.target, like.device, ranks_per_node=64, progress=progress)
+
+
+def first_step(session: Session, options: argparse.Namespace) -> Iterator[Row]:
+    job, clock = vary(base_job("tiny-dense"), ranks=2, steps=2), FirstStep()
+
+    def median_wait(launcher: Session) -> float:
+        waits = []
+        for repeat in range(1, options.repeats + 1):
+            clock.at, began = 0.0, time.perf_counter()
+            trained(launcher, job, repeat)
+            waits.append(clock.at - began)
+        return statistics.median(waits)
+
+    with Session(session.target, session.device, progress=clock) as warm:
+        # Starts the parent, and fills the disk's cache for both sides.
+        trained(warm, job)
+        warm_wait = median_wait(warm)
+    with cold_session(session, clock) as cold:
+        cold_wait = median_wait(cold)
+    yield faster("Time to the first step", warm_wait, cold_wait, "")
+
+
+def suite(session: Session, options: argparse.Namespace) -> Iterator[Row]:
+    """The scenarios that can run here, from the first import on, against their tasks in series."""
+    scenarios = [
+        scenario
+        for scenario in find_scenarios(options.scenario)
+        if not session.unmet_need(scenario.needs) and "nightly" not in scenario.marks
+    ]
+    with Session(session.target, session.device) as warm, cold_session(session) as cold:
+        warm_time = seconds(lambda: warm.each(lambda s: run_scenario(warm, s), scenarios))
+        files = (protocol.assignment_file(folder) for folder in sorted(warm.folder.iterdir()))
+        tasks = [
+            msgspec.json.decode(file.read_bytes(), type=Assignment).task
+            for file in files
+            if file.exists()
+        ]
+        if not tasks:
+            raise LossgapError("none of the scenarios can run here")
+        # The folders are named by hash, so the first few are a random sample.
+        sample = tasks[: options.cold_tasks or None]
+        cold_time = seconds(lambda: [cold.execute(task, "cold") for task in sample])
+    basis = f" (scaled from {len(sample)})" if len(sample) < len(tasks) else ""
+    measure = f"{len(scenarios)} scenarios, {len(tasks)} tasks"
+    yield faster(measure, warm_time, cold_time * len(tasks) / len(sample), basis)
+
+
+def faster(measure: str, warm: float, cold: float, basis: str) -> Row:
+    figures = f"{warm:.1f} s warm, {cold:.1f} s cold{basis}"
+    return Row(measure, figures, f"{cold / warm:.1f}x faster", "10x", cold >= 10 * warm)
+
+
+def recorder(session: Session, options: argparse.Namespace) -> Iterator[Row]:
+    length = RECORDED_LENGTHS[session.device]
+    sizes = {"num-attention-heads": 16, "seq-length": length, "max-position-embeddings": length}
+    flags = RECORDED_MODELS[session.device] | sizes | {"lr": 1e-4}
+    job = vary(base_job("tiny-dense"), steps=WARM_UP_STEPS + 4 * options.repeats, flags=flags)
+
+    def step_and_peak(tensors_every: int) -> tuple[float, float]:
+        run = Run(vary(job, tensors_every=tensors_every))
+        task = Task(
+            call="speed_ranks:timed_training",
+            arguments=training_task(run, run.job).arguments,
+            paths=(str(Path(__file__).resolve().parent),),
+        )
+        result = session.execute(task, "recorder")
+        if result.failure:
+            raise LossgapError(f"a job of the benchmark crashed: {result.failure}")
+        found = result.reports[0].value
+        return statistics.median(found["steps"][WARM_UP_STEPS - 1 :]), found["peak"] / 2**30
+
+    (bare_step, bare_peak), (step, peak) = step_and_peak(0), step_and_peak(1)
+    for measure, unit, bare, recorded, goal in (
+        ("Recorder, time of a step", "s", bare_step, step, 0.03),
+        ("Recorder, peak memory", "GiB", bare_peak, peak, 0.05),
+    ):
+        cost = recorded / bare - 1
+        figures = f"{recorded:.3f} {unit} with tensors, {bare:.3f} {unit} without"
+        yield Row(measure, figures, f"{cost:+.1%}", f"{goal:.0%}", cost < goal)
+
+
+def scaling(session: Session, options: argparse.Namespace) -> Iterator[Row]:
+    def size_and_time(job: Job) -> tuple[int, float]:
+        trace, other = session.each(lambda seed: trained(session, vary(job, seed=seed)), (1, 2))
+        save_trace(trace, file := session.folder / "trace.json")
+        return file.stat().st_size, seconds(lambda: compare_traces(trace, other), 9)
+
+    job = vary(base_job("tiny-dense"), steps=4)
+    small_size, small_time = size_and_time(job)
+    for what, larger in (
+        ("steps", vary(job, steps=40)),
+        ("layers", vary(job, flags={"num-layers": 20})),
+    ):
+        size, taken = size_and_time(larger)
+        for measure, figures, ratio in (
+            ("Trace size", f"{size / 1e3:.0f} kB, {small_size / 1e3:.0f} kB", size / small_size),
+            ("Comparing", f"{taken * 1e3:.1f} ms, {small_time * 1e3:.1f} ms", taken / small_time),
+        ):
+            yield Row(f"{measure}, 10x the {what}", figures, f"{ratio:.1f}x", "10x", ratio <= 10)
+
+
+def commands(session: Session, options: argparse.Namespace) -> Iterator[Row]:
+    golden = str(max(builtin_folder("golden").glob("*.*.json"), key=lambda p: p.stat().st_size))
+
+    def time_of(*arguments: str) -> float:
+        command = [sys.executable, "-m", "lossgap", *arguments]
+        with tempfile.TemporaryFile() as output:
+            return seconds(lambda: subprocess.run(command, stdout=output, check=True), 5)
+
+    for measure, taken, goal in (
+        ("lossgap --help", time_of("--help"), 0.3),
+        ("lossgap compare, the largest golden", time_of("compare", golden, golden), 1.0),
+    ):
+        yield Row(measure, "median of 5", f"{taken:.2f} s", f"{goal:g} s", taken < goal)
+
+
+MEASURES = {
+    m.__name__.replace("_", "-"): m for m in (first_step, suite, recorder, scaling, commands)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("measures", nargs="*", help=f"of {', '.join(MEASURES)}; default: all")
+    parser.add_argument("--device", choices=machine.DEVICES)
+    parser.add_argument("--target")
+    parser.add_argument("--repeats", type=int, default=3, choices=range(1, 100), metavar="N")
+    parser.add_argument("--scenario", action="append", default=[], help="default: all built in")
+    parser.add_argument(
+        "--cold-tasks", type=int, default=6, help="how many of the suite's to run cold; 0 for all"
+    )
+    options = parser.parse_args()
+    if unknown := set(options.measures) - set(MEASURES):
+        parser.error(f"unknown measure '{min(unknown)}'")
+    rows = []
+    with Session(resolve_target(options.target), machine.choose_device(options.device)) as session:
+        print(f"{session.target.label} on {session.hardware()}, {machine.cores()} cores\n")
+        for name in options.measures or MEASURES:
+            for row in MEASURES[name](session, options):
+                print(f"{row.measure}: {row.result} ({row.figures})", file=sys.stderr)
+                verdict = "met" if row.met else "missed"
+                rows.append([row.measure, row.figures, row.result, f"{row.goal}: {verdict}"])
+    print(table_text(["Measure", "Figures", "Result", "Goal"], rows))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except LossgapError as error:
+        sys.exit(f"speed: {error}")
