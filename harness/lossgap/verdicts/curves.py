@@ -34,6 +34,9 @@ def compare_curves(a: RunCurves, b: RunCurves, *, exact: bool = False) -> Compar
         result.verdict, result.reason = Verdict.NOT_COMPARABLE, _why_apart(a, b, axis)
         return result
     result.notes = loss.notes + (["Aligned by consumed samples."] if axis == "samples" else [])
+    logged = [len(run.curves[LOSS].steps) for run in (a, b)]
+    if len(loss.steps) < max(logged):
+        result.notes.append("A holds the loss of {} steps, and B of {}.".format(*logged))
     # At another batch size only the loss still means the same.
     others = _other_gaps(a, b) if axis == "steps" else ()
     judged = list(map(partial(_judge, exact=exact), itertools.chain([loss], others)))

@@ -171,8 +171,8 @@ def _is_lone_spike(gap: Gap, step: int) -> bool:
 
 
 def _jumps_at(gap: Gap, step: int) -> bool:
-    at, sizes = int(np.searchsorted(gap.steps, step)), np.abs(gap.gap) - gap.rounding
-    before = sizes[max(at - 2 * WINDOW, 0) : at].max(initial=0)
-    after = sizes[at : at + _LONGEST_SPIKE]
-    noticeable = (after > gap.noise.level[at : at + _LONGEST_SPIKE]).any()
-    return bool(noticeable and after.max() > _JUMP * before)
+    at = int(np.searchsorted(gap.steps, step))
+    earlier, later = slice(max(at - 2 * WINDOW, 0), at), slice(at, at + _LONGEST_SPIKE)
+    before, after = (np.abs(gap.gap[part]) - gap.rounding[part] for part in (earlier, later))
+    noticeable = (after > gap.noise.level[later]).any()
+    return bool(noticeable and after.max() > _JUMP * before.max(initial=0))

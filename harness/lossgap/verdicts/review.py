@@ -59,13 +59,16 @@ class Stored(Protocol):
 
 
 def review(old: Mapping[str, Stored], new: Mapping[str, Stored]) -> list[Reviewed]:
-    """Where some paths say that they are goldens, other JSON files are left out."""
+    """Where some paths say that they are goldens, the others count only if a curve moved."""
     paths = sorted(old.keys() | new.keys())
-    paths = [path for path in paths if _GOLDEN_PATH.search(path)] or paths
-    if not any(path in old and path in new for path in paths):
-        raise BadInput("the two sides have no golden file (*.json) in common")
     order = list(Change)
     entries = [_review_file(path, old.get(path), new.get(path)) for path in paths]
+    if any(map(_GOLDEN_PATH.search, paths)):
+        entries = [
+            entry for entry in entries if entry.comparison or _GOLDEN_PATH.search(entry.path)
+        ]
+    if not any(entry.path in old and entry.path in new for entry in entries):
+        raise BadInput("the two sides have no golden file (*.json) in common")
     return sorted(entries, key=lambda e: (order.index(e.change), -(e.largest_gap or 0)))
 
 

@@ -13,6 +13,10 @@ def test_the_string_nan_is_a_gap_and_the_bare_one_is_not(tmp_path):
     assert math.isnan(points(run)[10])
 
 
+def test_null_is_a_nan(tmp_path):
+    assert math.isnan(points(read_run(write(tmp_path, '{"lm loss": {"values": {"1": null}}}')))[1])
+
+
 def test_the_list_format_starts_at_step_one(tmp_path):
     entry = {"start_step": 0, "end_step": 15, "step_interval": 5, "values": [9.0, 8.0, 7.0]}
     path = write(tmp_path, json.dumps({"lm loss": entry, "iteration_timing_avg": 0.1}))
@@ -30,6 +34,7 @@ def test_the_list_format_starts_at_step_one(tmp_path):
         ('{"lm loss": {"values": {"one": 2}}}', "'one': 2 is not a step"),
         ('{"lm loss": {"values": {"1": [2]}}}', "not a step and a number"),
         ('{"lm loss": {"values": {"1": 2', "not valid JSON"),
+        ('// old\n{"lm loss": {}}', "not valid JSON"),
         ("[[1.0, 1, 9.5]]", "is a list"),
         ('{"format": 2}', "format 2 is unknown"),
     ],

@@ -114,6 +114,11 @@ def test_the_real_log_gives_its_arguments_and_every_metric():
     assert run.config.keys() - events.config.keys() == {"tensorboard_dir"}
 
 
+def test_another_field_can_be_the_loss():
+    run = read_run(REAL / "0.21.0.log.gz", loss="load_balancing_loss")
+    assert (run.loss_name, points(run)[1]) == ("load_balancing_loss", 1.077819)
+
+
 def test_versions_come_from_the_banner(tmp_path):
     banner = "NVIDIA Release 25.05 (build 1)\nPyTorch Version 2.8.0a0\nmegatron_core==0.18.2\n"
     run = read_run(write(tmp_path, banner + log(CURVE)))

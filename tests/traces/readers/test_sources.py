@@ -83,6 +83,16 @@ def test_the_limits_count_what_is_unpacked(tmp_path, monkeypatch, module, limit,
         read_stream(io.BytesIO(SAVED["gzip"](TEXTS[form])), "packed")
 
 
+def test_a_gzip_file_on_course_to_pass_the_limit_is_refused_early(tmp_path, monkeypatch):
+    for name, value in {"PIECE": 2**16, "_SAMPLE": 2**18, "MAX_BYTES": 2**22}.items():
+        monkeypatch.setattr(sources, name, value)
+    path = write(tmp_path, gzip.compress(log(losses(500)).encode()) * 80)
+    unpacked = []
+    with pytest.raises(BadInput, match="limit of 4 MiB"), sources.opened(path) as source:
+        unpacked.extend(map(len, source.pieces()))
+    assert sum(unpacked) < 2**20
+
+
 def test_a_missing_file_is_bad_input(tmp_path):
     with pytest.raises(BadInput, match="No such file"):
         read_run(tmp_path / "absent")

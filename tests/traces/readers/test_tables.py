@@ -20,6 +20,8 @@ TWO_RUNS = "Step,old - lm loss,new - lm loss\n1,9.5,8.5\n"
         "My run, by step\n\n,,\nstep\ttrain/loss\n\n1\t10.125\n\t\n2.0\t9.5\n1000\t3.25\nend\n",
         "| Iteration | Loss |\n|---|---|\n| 1000 | 3.25 |\n| 2 | 9.5 |\n| 1 | 10.125 |\n",
         "_step,trainer/global_step,reduced_train_loss\n0,1,10.125\n4,2,9.5\n9,1000,3.25\n",
+        "time,step,loss\n0,1,10.125\n0,2,9.5\n0,1000,3.25\nTotal,1003,22.875\n",
+        "step,loss\n1,10.125\n2,9.5\n1000,3.25\nAverage,7.625\n",
         "step,loss\n1,10.125\n2,7\nstep,loss\n2,9.5\n1000,3.25\n",
     ],
 )

@@ -34,4 +34,4 @@ def _read(source: Source, loss: str | None) -> RunCurves:
             return goldens.read(source, loss)
         if header := tables.find_header(opening):
             return tables.read(source, header, loss)
-    return logs.read(source)
+    return logs.read(source, loss)

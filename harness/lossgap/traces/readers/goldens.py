@@ -1,6 +1,7 @@
 """JSON: Megatron's golden files in each of their shapes, and lossgap's own traces."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,8 @@ class NoCurve(BadInput):
 
 
 def recognises(opening: bytes) -> bool:
-    return bool(re.match(rb'\s*(\{\s*(["}]|$)|\[\s*[\[\]{])', opening))
+    # A comment or a code fence above it gets JSON's own error.
+    return bool(re.match(rb'\s*((//|```).*\s*)?(\{\s*(["}]|$)|\[\s*[\[\]{])', opening))
 
 
 def read(source: Source, loss: str | None) -> RunCurves:
@@ -38,7 +40,10 @@ def read(source: Source, loss: str | None) -> RunCurves:
     if not isinstance(document, dict):
         raise NoCurve(f"{where}: this JSON is a list, not a golden file or a trace")
     if "format" in document:
-        return curves_of(trace_from(document, Path(where)))
+        trace = trace_from(document, Path(where))
+        if any(max(abs(step.step), abs(step.samples or 0)) >= MAX_STEP for step in trace.steps):
+            raise BadInput(f"{where}: damaged trace: a step or a sample count is out of range")
+        return curves_of(trace)
     if not document:
         raise BadInput(f"{where}: the golden file is empty: it holds only {{}}")
     series = {
@@ -99,11 +104,12 @@ def _curve(entry: dict[str, Any], where: str) -> Curve:
         values = {max(start, 1) + place * interval: value for place, value in enumerate(values)}
     points = {}
     for key, value in values.items():
-        # Megatron fills the steps that it did not log with this string. A real NaN is bare.
-        if value == "nan" or value is None:
+        # Megatron fills the steps that it did not log with this string. A real NaN is bare,
+        # or null once a strict JSON writer has had the file.
+        if value == "nan":
             continue
         try:
-            step, number = int(key), float(value)
+            step, number = int(key), math.nan if value is None else float(value)
             if not 0 <= step < MAX_STEP or isinstance(value, bool):
                 raise ValueError
         except (ValueError, TypeError, OverflowError):

@@ -42,7 +42,7 @@ def recognises(opening: bytes) -> bool:
     return bool(HEAD.search(opening.translate(None, _BLANK)))
 
 
-def read(source: Source) -> RunCurves:
+def read(source: Source, loss: str | None) -> RunCurves:
     run = RunCurves("log", {})
     records, loaded, rest, preamble = Records(), set(), b"", _PREAMBLE_BYTES
     for text in source.lines():
@@ -60,10 +60,10 @@ def read(source: Source) -> RunCurves:
         # The last record may go on in the next piece.
         tail = max(len(packed) - LONGEST_RECORD, 0)
         cut = max((head.start() for head in HEAD.finditer(packed, tail)), default=tail)
-        records.add(packed[:cut])
+        records.add(_with_loss_from(loss, packed[:cut], run))
         rest = packed[cut:]
         check_count(records.count, source.name)
-    records.add(rest)
+    records.add(_with_loss_from(loss, rest, run))
     if not records.count:
         raise BadInput(
             f"{source.name}: not a golden file, trace, event file or table with a step column, "
@@ -75,13 +75,26 @@ def read(source: Source) -> RunCurves:
     return run
 
 
+def _with_loss_from(name: str | None, packed: bytes, run: RunCurves) -> bytes:
+    """The records with the field of that name, if the log has one, as their `lm loss`."""
+    if name is None or name == LOSS:
+        return packed
+    key = b"|%b:" % name.encode(errors="replace").translate(None, _BLANK)
+    if key in packed:
+        run.loss_name = name
+    if run.loss_name != name:
+        return packed
+    return packed.replace(b"|lmloss:", b"|other:").replace(key, b"|lmloss:")
+
+
 def _fill(run: RunCurves, records: Records, loaded: list[int]) -> None:
     steps = records.take(STEP)[0].astype(np.int64)
     spans = _spans(steps, loaded, run.config.get("log_interval", ""))
     past_loss = records.take(PAST_LOSS)[1]
     skipped = (records.take(SKIPPED)[0] >= spans) & ~(records.take(NANS)[0] > 0)
     run.skipped = np.unique(steps[skipped]).tolist()
-    run.resumes = [step + 1 for step in loaded if 0 < step < steps.max()]
+    last = steps.max()
+    run.resumes = [step + 1 for step in loaded if 0 < step < last]
     for name in (*METRICS, SAMPLES):
         if name != LOSS and name not in records.tokens:
             continue
@@ -138,7 +151,6 @@ def _spans(steps: Ints, loaded: list[int], declared: str) -> Ints:
     if declared.isdecimal() and int(declared) and interval % int(declared) == 0:
         interval = int(declared)
     spans = np.where(steps % max(interval, 1) == 0, np.clip(steps, 1, max(interval, 1)), 1)
-    for step in loaded:
-        after = (steps > step) & (steps - spans < step)
-        spans[after] = steps[after] - step
-    return spans
+    starts = np.array([-1, *loaded])
+    since_start: Ints = steps - starts[np.searchsorted(starts, steps) - 1]
+    return np.minimum(spans, since_start)

@@ -20,6 +20,8 @@ MAX_LINE_BYTES = 16 * MIB
 MAX_EXPANSION = 200
 PIECE = 2 * MIB
 
+# How much is unpacked before the rate of unpacking is trusted.
+_SAMPLE = 32 * MIB
 _GZIP = b"\x1f\x8b"
 _OTHER_PACKING = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
@@ -34,9 +36,9 @@ _OTHER_PACKING = {
 def opened(path: Path) -> Iterator["Source"]:
     try:
         with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size > MAX_BYTES:
+            if (size := os.fstat(file.fileno()).st_size) > MAX_BYTES:
                 raise too_large(str(path), MAX_BYTES)
-            yield Source(file, str(path))
+            yield Source(file, str(path), size)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
 
@@ -48,8 +50,8 @@ def too_large(name: str, limit: int, form: str = "a file") -> BadInput:
 class Source:
     """Read once from start to end, so that a pipe serves as well as a file."""
 
-    def __init__(self, file: BinaryIO, name: str) -> None:
-        self.name = name
+    def __init__(self, file: BinaryIO, name: str, stored_size: int = 0) -> None:
+        self.name, self._stored_size = name, stored_size
         stored = _Replay(file.read(2), file)
         self._pieces = self._unpacked(stored)
         self.head = next(self._pieces, b"")
@@ -96,11 +98,17 @@ class Source:
             size += len(piece)
             if size > MAX_BYTES:
                 raise too_large(self.name, MAX_BYTES)
-            if size > max(32 * MIB, MAX_EXPANSION * stored.count):
-                raise BadInput(
-                    f"{self.name}: unpacks to more than the limit of {MAX_EXPANSION} times its size"
-                )
+            if size > _SAMPLE:
+                self._check_expansion(size / stored.count)
             yield piece
+
+    def _check_expansion(self, ratio: float) -> None:
+        if ratio > MAX_EXPANSION:
+            limit = f"the limit of {MAX_EXPANSION} times its size"
+            raise BadInput(f"{self.name}: unpacks to more than {limit}")
+        # An estimate, so it must be clearly over.
+        if ratio * self._stored_size > 1.25 * MAX_BYTES:
+            raise too_large(self.name, MAX_BYTES)
 
 
 class _Replay(io.RawIOBase):

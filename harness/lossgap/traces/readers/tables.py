@@ -33,6 +33,7 @@ _STEP_NAMES = ("iteration", "iter", "globalstep", "trainerglobalstep", "trainglo
 _SAMPLE_NAMES = ("consumedsamples", "consumedtrainsamples", "samplesvssteps", "samples")
 _SAMPLES = "samples"
 _NOT_LOGGED = {"", "-", "null", "none", "na", "n/a", "#n/a"}
+_SUMMARY = re.compile(r"\s*((grand )?totals?|sum|mean|average)\W*", re.IGNORECASE)
 _GROUPED = re.compile(r"\d{1,3}([,. '\u00a0\u202f])\d{3}(\1\d{3})*")
 
 
@@ -154,10 +155,13 @@ class _Table:
                 if any(cell.strip() for cell in row[len(titles) :]):
                     raise ValueError(f"{len(row)} cells under {len(titles)} titles")
                 row += [""] * (len(titles) - len(row))
+            if axis and _SUMMARY.fullmatch(row[0]):
+                continue
             step = _whole(row[axis])
             if step is None:
                 # Empty rows, footers, rules and repeated headers have no numbers.
-                if any(re.match(r"\s*[-+]?\.?\d", row[place]) for place in columns.values()):
+                numbers = (re.match(r"\s*[-+]?\.?\d", row[place]) for place in columns.values())
+                if any(numbers) and not _SUMMARY.fullmatch(row[0]):
                     raise ValueError(f"'{row[axis]:.40}' under '{titles[axis]}' is not a step")
                 continue
             for metric, place, steps, values, tokens in wanted:

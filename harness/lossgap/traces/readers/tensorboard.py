@@ -30,6 +30,8 @@ _FLOAT = struct.Struct("<f")
 _EVENT_STEP, _EVENT_SUMMARY = 2, 5
 _TAG, _SIMPLE_VALUE, _TENSOR = 1, 2, 8
 _DTYPE, _CONTENT, _FLOATS, _DOUBLES, _STRINGS = 1, 4, 5, 6, 8
+# The time, the step, and the start of a short summary.
+_USUAL = re.compile(rb"\x09.{8}\x10([\x80-\xff]{0,7}[\x00-\x7f])\x2a[\x00-\x7f]", re.DOTALL)
 _NUMBER_FORMATS = {1: "<f", 2: "<d"}
 
 
@@ -110,13 +112,18 @@ class _Events:
                 raise BadInput(f"{source.name}: a record is not a TensorBoard event") from None
 
     def _read_event(self, record: bytes, where: str) -> None:
+        if (usual := _USUAL.match(record)) and (tag := self._known.get(record[usual.end() : -4])):
+            if tag in self.scalars:
+                step = _varint(record, usual.start(1))[0]
+                self._add(tag, step, _FLOAT.unpack(record[-4:])[0], where)
+        else:
+            self._read_fields(record, where)
+
+    def _read_fields(self, record: bytes, where: str) -> None:
         event = dict(_fields(record))
         step, summary = event.get(_EVENT_STEP, 0), event.get(_EVENT_SUMMARY, b"")
         if not isinstance(step, int) or not isinstance(summary, bytes):
             raise TypeError
-        if tag := self._known.get(summary[:-4]):
-            self._add(tag, step, _FLOAT.unpack(summary[-4:])[0], where)
-            return
         entries = [dict(_fields(entry)) for _, entry in _fields(summary) if type(entry) is bytes]
         for entry in entries:
             tag = _bytes(entry, _TAG).decode(errors="replace")
