@@ -125,7 +125,7 @@ def _onset(first: Difference, a: RunCurves, b: RunCurves) -> Shape:
     if gap is None or loss is None:
         return shape("later", step, f"The first difference is at step {step}.")
     parted = int(loss.steps[loss.unequal.argmax()]) if loss.unequal.any() else step
-    sudden = step > _FIRST_UPDATES and step > gap.steps[0] and _jumps_at(gap, step)
+    sudden = step > max(_FIRST_UPDATES, gap.steps[:2].max()) and _jumps_at(gap, step)
     parted_early = not loss.unequal[0] and parted <= _FIRST_UPDATES and step <= EARLY_STEPS
     early = step <= _FIRST_UPDATES or parted_early
     if loss.steps[0] <= 1 and early and not sudden:

@@ -35,6 +35,7 @@ def test_the_list_format_starts_at_step_one(tmp_path):
         ('{"lm loss": {"values": {"1": [2]}}}', "not a step and a number"),
         ('{"lm loss": {"values": {"1": 2', "not valid JSON"),
         ('// old\n{"lm loss": {}}', "not valid JSON"),
+        (json.dumps('{"id": 0}'), "no training curve.*is a string"),
         ("[[1.0, 1, 9.5]]", "is a list"),
         ('{"format": 2}', "format 2 is unknown"),
     ],

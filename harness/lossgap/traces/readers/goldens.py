@@ -31,14 +31,15 @@ class NoCurve(BadInput):
 
 def recognises(opening: bytes) -> bool:
     # A comment or a code fence above it gets JSON's own error.
-    return bool(re.match(rb'\s*((//|```).*\s*)?(\{\s*(["}]|$)|\[\s*[\[\]{])', opening))
+    return bool(re.match(rb'\s*((//|```).*\s*)?(\{\s*(["}]|$)|\[\s*[\[\]{]|"\{\\")', opening))
 
 
 def read(source: Source, loss: str | None) -> RunCurves:
     where = source.name
     document = _parsed(source)
     if not isinstance(document, dict):
-        raise NoCurve(f"{where}: this JSON is a list, not a golden file or a trace")
+        what = "list" if isinstance(document, list) else "string"
+        raise NoCurve(f"{where}: no training curve: this JSON is a {what}, not an object")
     if "format" in document:
         trace = trace_from(document, Path(where))
         if any(max(abs(step.step), abs(step.samples or 0)) >= MAX_STEP for step in trace.steps):
