@@ -21,6 +21,21 @@ def test_the_padding_properties_hold_with_the_fix_on(aspect, lossgap_session):
     assert (result.outcome, result.examples) == ("holds", PROPERTIES[name].examples), result.message
 
 
+@pytest.mark.parametrize("name", ["mxfp8-guard-refuses", "mxfp8-guard-accepts"])
+def test_the_whole_truth_table_holds_with_the_guard_on(name, lossgap_session):
+    result = run_property(lossgap_session, name, switches={"mxfp8-gather-guard": "on"})
+    if result.outcome == "cannot-run":
+        pytest.skip(result.message)
+    assert (result.outcome, result.examples) == ("holds", 32), result.message
+
+
+def test_the_token_counts_fail_with_their_fix_off(lossgap_session):
+    switches = {"expert-bias-padding-mask": "off"}
+    result = run_property(lossgap_session, "router-state", switches=switches)
+    assert result.outcome == "fails"
+    assert "RuntimeError" in result.broken
+
+
 def test_a_failure_is_shrunk(lossgap_session):
     result = run_property(lossgap_session, "router-padding-routes")
     if result.outcome == "holds":

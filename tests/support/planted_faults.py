@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from lossgap.errors import CannotRun
 from lossgap.fixes.around import Around, applying
 from lossgap.fixes.model import find_fix
+from lossgap.fixes.mxfp8_guard import VALIDATE, claim_overlap
 from lossgap.fixes.router_padding import CHOOSE, DROP, ROUTING
 from lossgap.properties.catalog import find_property
 
@@ -118,6 +119,13 @@ def count_without_grad_too(call):
 def update_from_own_rank_alone(_, tokens_per_expert, expert_bias, expert_bias_update_rate):
     counts = tokens_per_expert.float()
     return expert_bias + (counts.mean(-1, keepdim=True) - counts).sign() * expert_bias_update_rate
+
+
+def refuse_under_fsdp_too(call, config):
+    call()
+    precision = config.mixed_precision
+    if precision.fp8_recipe == "mxfp8" and precision.fp8_param_gather:
+        assert config.ddp.overlap_param_gather
 
 
 def attend_to_padding(call, packed_seq_params):
@@ -247,6 +255,10 @@ FAULTS = [
           f"{MTP}:roll_tensor", lambda call, tensor: (tensor, tensor.sum())),
     Fault("masked tokens take a share", "mtp-gradient", "tokens_share_the_loss_evenly",
           f"{MTP}:process_mtp_loss", lambda call, loss_mask: call(loss_mask=loss_mask * 0 + 1)),
+    Fault("guard lets the unsafe row pass", "mxfp8-guard-refuses", "unsafe_gather_is_refused",
+          VALIDATE, claim_overlap, "mxfp8-gather-guard"),
+    Fault("guard forgets FSDP", "mxfp8-guard-accepts", "other_rows_are_unaffected",
+          VALIDATE, refuse_under_fsdp_too),
     Fault("attention sees padding", "thd-attention", "outputs_agree", ATTENTION, attend_to_padding),
     Fault("attention loses gradient", "thd-attention", "gradients_agree",
           ATTENTION, then(shrink_gradient)),

@@ -1,7 +1,7 @@
 """The inputs of the built-in properties: each is the keyword arguments of a driver."""
 
 import math
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 from hypothesis import strategies as st
@@ -115,8 +115,16 @@ def _has_more_slots_than_tokens(case: Case) -> bool:
 def dispatches(draw: st.DrawFn) -> Case:
     dispatcher = draw(st.sampled_from(["alltoall", "alltoall", "allgather"]))
     dropping = dispatcher == "alltoall" and draw(st.booleans())
-    drawn = routings(dropping=dropping, ranks=2, moe_token_dispatcher_type=dispatcher)
+    drawn = routings(
+        dropping=dropping, padded=dropping, ranks=2, moe_token_dispatcher_type=dispatcher
+    )
     return draw(drawn.filter(lambda case: not _has_more_slots_than_tokens(case)))
+
+
+def padded_dropless_dispatches() -> st.SearchStrategy[Case]:
+    return st.sampled_from(["alltoall", "allgather"]).flatmap(
+        lambda kind: routings(dropping=False, ranks=2, moe_token_dispatcher_type=kind)
+    )
 
 
 def roomy_dispatches() -> st.SearchStrategy[Case]:
@@ -153,6 +161,13 @@ def predictions(draw: st.DrawFn, per_token: st.SearchStrategy[bool]) -> Case:
         "depths": draw(st.integers(1, 3)),
         "per_token": draw(per_token),
     }
+
+
+def precision_table() -> st.SearchStrategy[Case]:
+    """32 rows, all of which Hypothesis visits once it may try that many."""
+    names = ("recipe", "gather", "reuse", "fsdp", "overlap")
+    rows = product(["mxfp8", "tensorwise"], *[[False, True]] * 4)
+    return st.sampled_from([dict(zip(names, row, strict=True)) for row in rows])
 
 
 @st.composite

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from lossgap.errors import BadInput, nearest
 from lossgap.fixes.model import Need
 from lossgap.properties import cases
-from lossgap.properties.invariants import mtp, numerics, packing, routing, slicing
+from lossgap.properties.invariants import guard, mtp, numerics, packing, routing, slicing
 from lossgap.properties.model import Driver, Known, Property
 
 _GPU: Sequence[Need] = ("cuda", "transformer-engine")
@@ -198,6 +198,19 @@ _ROUTING = [
         expert_parallel=2,
     ),
     Property(
+        "dispatch-dropless-padding",
+        [Driver("routing:dispatch", cases.padded_dropless_dispatches())],
+        _DISPATCH,
+        examples=20,
+        ranks=2,
+        expert_parallel=2,
+        known=Known(
+            "commit 9b4db6ac07",
+            "Split sizes",
+            "padding loses its routes, yet the dispatcher still sends top-k rows for each token",
+        ),
+    ),
+    Property(
         "dispatch-spare-capacity",
         [Driver("routing:dispatch", cases.roomy_dispatches())],
         _DISPATCH,
@@ -235,6 +248,21 @@ _LOSSES_AND_GUARDS = [
         "mtp-gradient",
         [Driver("mtp:predict", cases.predictions(per_token=st.booleans()))],
         [mtp.tokens_share_the_loss_evenly],
+    ),
+    Property(
+        "mxfp8-guard-refuses",
+        [Driver("guard:validate", cases.precision_table())],
+        [guard.unsafe_gather_is_refused],
+        needs=["megatron-bridge"],
+        known=Known(
+            "", "accepted", "no release of Megatron-Bridge has this guard", "mxfp8-gather-guard"
+        ),
+    ),
+    Property(
+        "mxfp8-guard-accepts",
+        [Driver("guard:validate", cases.precision_table())],
+        [guard.other_rows_are_unaffected],
+        needs=["megatron-bridge"],
     ),
 ]
 

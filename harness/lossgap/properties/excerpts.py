@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _ROOT = Path(__file__).resolve().parents[2]
+# The worker imports these in a roundabout way, which a reproducer need not repeat.
+_PLAIN_IMPORTS = {"lossgap.worker.bridge": "import megatron.bridge.training.config as _config"}
 
 
 class _Untyped(ast.NodeTransformer):
@@ -28,14 +30,14 @@ class _Untyped(ast.NodeTransformer):
 def _definitions(module: str) -> dict[str, ast.stmt]:
     source = (_ROOT / f"{module.replace('.', '/')}.py").read_text(encoding="utf-8")
     found: dict[str, ast.stmt] = {}
-    for node in _Untyped().visit(ast.parse(source)).body:
+    for node in _Untyped().visit(ast.parse(f"{source}\n{_PLAIN_IMPORTS.get(module, '')}")).body:
         match node:
             case ast.FunctionDef(name=name) | ast.Assign(targets=[ast.Name(id=name)]):
                 found[name] = node
             case ast.Import(names=names):
-                found |= {alias.name: ast.Import([alias]) for alias in names}
+                found |= {alias.asname or alias.name: ast.Import([alias]) for alias in names}
             case ast.ImportFrom(module=origin, names=names):
-                found |= {alias.name: ast.ImportFrom(origin, [alias], 0) for alias in names}
+                found |= {a.asname or a.name: ast.ImportFrom(origin, [a], 0) for a in names}
     return found
 
 

@@ -9,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 
 from lossgap.fixes.model import Need
 from lossgap.properties.invariants import Invariant
+from lossgap.targets.model import Target
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -32,16 +33,19 @@ class Driver:
 
 @dataclass(frozen=True)
 class Known:
-    """A failure that these releases are known to have. `symptom` occurs in its message."""
+    """A failure that upstream is known to have. `symptom` occurs in its message."""
 
-    releases: str
+    # A range of releases, which is empty for all of them, or the label of one commit.
+    where: str
     symptom: str
     reason: str
     # `--lossgap-require` with this fix makes it a plain failure.
     fix: str | None = None
 
-    def covers(self, version: str) -> bool:
-        return SpecifierSet(self.releases).contains(version, prereleases=True)
+    def covers(self, target: Target) -> bool:
+        if self.where.startswith("commit "):
+            return target.label == self.where
+        return SpecifierSet(self.where).contains(target.version, prereleases=True)
 
 
 @dataclass(frozen=True)

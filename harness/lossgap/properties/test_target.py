@@ -39,9 +39,10 @@ def test_property(checked: Property, request: pytest.FixtureRequest) -> None:
 def expected_failure(checked: Property, target: Target, result: PropertyResult) -> str | None:
     """Why the property should fail. Another failure than the known one is not excused."""
     known = checked.known
-    if not known or not known.covers(target.version):
+    if not known or not known.covers(target):
         return None
     if result.outcome == "fails":
         return known.reason if known.symptom in result.broken else None
     # A source tree may have the fix already, whatever release it says that it leads to.
-    return known.reason if target.form in ("release", "installed") else None
+    settled = target.form in ("release", "installed") or target.label == known.where
+    return known.reason if settled else None
