@@ -1,5 +1,6 @@
 """The search itself, on real repositories and wheels. The question just looks for a file."""
 
+import os
 import sys
 import venv
 import zipfile
@@ -13,6 +14,7 @@ from lossgap.search.questions import Question, Reading
 from lossgap.search.searching import Plan, Request, run_search
 from lossgap.search.subjects import Subject
 from lossgap.search.trials import kept_runs
+from lossgap.search.versions import releases_from
 from lossgap.traces.schema import Failure
 from lossgap.verdicts.model import Comparison, Verdict
 from repositories import Clone
@@ -113,9 +115,12 @@ def test_what_broke_it_and_what_fixed_it(clone, at_once):
 def test_an_end_may_name_its_repository_or_be_a_revision_of_the_current_one(clone, monkeypatch):
     before, broke = grow(clone, 2), clone.commit("Break", {FAULT: ""})
     expected = (before, broke, "broke", 0)
-    assert neighbours(bisect(None, f"{clone.path}@start", str(clone.path))) == expected
     monkeypatch.chdir(clone.path / "megatron")
     assert neighbours(bisect(None, "start", "main")) == expected
+    monkeypatch.chdir(clone.path.parent)
+    assert neighbours(bisect(None, f"{clone.path}@start", str(clone.path))) == expected
+    with pytest.raises(BadInput, match=r"(?s)not a git repository.*An end is"):
+        bisect(None, "start", "main")
 
 
 def test_a_merged_branch_is_searched_unless_only_first_parents_are(clone):
@@ -237,6 +242,13 @@ def wheels(tmp_path, monkeypatch):
 def test_releases_in_both_directions(wheels):
     assert neighbours(bisect(None, "1.2.0", "1.10.1")) == ("1.9.0", "1.10.0", "broke", 0)
     assert neighbours(bisect(None, "v2.0.0", "1.10.0")) == ("2.0.0", "1.10.1", "fixed", 0)
+
+
+def test_releases_are_listed_by_pip_unless_a_folder_of_wheels_is_named(wheels, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", os.environ["LOSSGAP_WHEELS"])
+    monkeypatch.delenv("LOSSGAP_WHEELS")
+    assert releases_from("1.2.0", "1.10.1") == ["1.2.0", "1.9.0", "1.10.0", "1.10.1"]
 
 
 def test_releases_lead_on_to_the_commits_between_their_tags(wheels, clone):

@@ -103,7 +103,7 @@ class Bisection:
         answers = (ends[0].answer, ends[1].answer)
         swapped = either_way and answers == ("bad", "good")
         if answers != ("good", "bad") and not swapped:
-            raise BadInput(self._wrong_ends(ends))
+            raise BadInput("\nNote: ".join([self._wrong_ends(ends), *self.notes]))
         self._good, self._fault = (
             (bad, ends[0].comparison) if swapped else (good, ends[1].comparison)
         )

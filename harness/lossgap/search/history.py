@@ -14,6 +14,12 @@ class Repository:
     path: Path
     first_parent: bool = False
 
+    @classmethod
+    def at(cls, path: Path, *, first_parent: bool = False) -> "Repository":
+        """From any folder in it: in a subfolder, git would export only that part of a tree."""
+        up = git(path, "rev-parse", "--show-cdup").decode().strip()
+        return cls((path / up).resolve(), first_parent)
+
     def point(self, commit: str) -> Point:
         return Point(commit, f"{self.path}@{commit}", title=commit[:10])
 
@@ -45,7 +51,7 @@ class Repository:
         options = ["--first-parent"] if self.first_parent else []
         listing = self._lines(
             *("rev-list", "--topo-order", "--reverse", "--parents", *options),
-            *(f"{old.name}..{new.name}", "--", ":(top)megatron"),
+            *(f"{old.name}..{new.name}", "--", "megatron"),
         )
         rows = [[self.point(commit) for commit in line.split()] for line in listing]
         return History({row[0]: row[1:] for row in rows})
@@ -59,7 +65,7 @@ class Repository:
         return parent
 
     def tree(self, commit: Point) -> str:
-        return "".join(self._lines("ls-tree", "--full-tree", commit.name, "megatron"))
+        return "".join(self._lines("ls-tree", commit.name, "megatron"))
 
     def describe(self, commit: Point) -> str:
         options = ["--no-show-signature", "--encoding=UTF-8", "--format=%cs %s"]
@@ -67,7 +73,7 @@ class Repository:
 
     def has_edits(self) -> bool:
         bare = self._lines("rev-parse", "--is-inside-work-tree") != ["true"]
-        return not bare and bool(self._lines("status", "--porcelain", "--", ":(top)megatron"))
+        return not bare and bool(self._lines("status", "--porcelain", "--", "megatron"))
 
     def _lines(self, *arguments: str) -> list[str]:
         return git(self.path, *arguments).decode(errors="replace").splitlines()

@@ -18,19 +18,17 @@ from lossgap.search.history import Repository
 from lossgap.search.narrowing import Changed, History, minimise
 from lossgap.search.trials import Point
 from lossgap.search.versions import releases_from
-from lossgap.targets.commits import git
 from lossgap.targets.resolving import RELEASE
 
 Route = Callable[[Bisection], Boundary]
+_ENDS = "An end is a release, CHECKOUT@REVISION, or a revision of --repository."
 
 
 def between_versions(good: str, bad: str, repository: Path | None, *, first_parent: bool) -> Route:
     """Each end is a release, a revision, a checkout, or `CHECKOUT@REVISION`."""
-    if repository:
-        git(repository, "rev-parse", "--git-dir")
     one, other = RELEASE.fullmatch(good), RELEASE.fullmatch(bad)
     if one and other:
-        tags = Repository(repository.resolve(), first_parent) if repository else None
+        tags = Repository.at(repository, first_parent=first_parent) if repository else None
         return _over_releases(one[1], other[1], tags)
     return _over_commits(good, bad, repository, first_parent)
 
@@ -108,7 +106,10 @@ def _over_releases(good: str, bad: str, repository: Repository | None) -> Route:
 def _over_commits(good: str, bad: str, path: Path | None, first_parent: bool) -> Route:
     ends = [_split(spec) for spec in (good, bad)]
     paths = [p for p in (path, *(home for home, _ in ends)) if p] or [Path.cwd()]
-    homes = [Repository(p.resolve(), first_parent) for p in paths]
+    try:
+        homes = [Repository.at(p, first_parent=first_parent) for p in paths]
+    except BadInput as error:
+        raise BadInput(f"{error}\n{_ENDS}") from None
     commits = [
         _commit(Repository(home) if home else homes[0], revision).name for home, revision in ends
     ]
@@ -148,6 +149,4 @@ def _commit(repository: Repository, revision: str) -> Point:
     try:
         return repository.find(revision)
     except BadInput as error:
-        raise BadInput(
-            f"{error}\nAn end is a release, CHECKOUT@REVISION, or a revision of --repository."
-        ) from None
+        raise BadInput(f"{error}\n{_ENDS}") from None

@@ -166,7 +166,7 @@ def kept_runs(
             shutil.rmtree(folder, ignore_errors=True)
         try:
             yield folder
-        except BadInput:
+        except LossgapError:
             # The user will now change something, perhaps something that the name does not cover.
             shutil.rmtree(folder, ignore_errors=True)
             raise
