@@ -21,7 +21,7 @@ test: install
 	$(BIN)/pytest -m 'not nightly' --junitxml=junit.xml $(ARGS)
 
 nightly: install
-	$(BIN)/lossgap nightly $(ARGS)
+	$(BIN)/lossgap nightly --html out/nightly/report.html --markdown out/nightly/report.md $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

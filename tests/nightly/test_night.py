@@ -42,6 +42,7 @@ def test_a_job_without_held_out_loss_is_refused(tmp_path, job, message):
         (["moe", "moe"], "two jobs are named 'moe'"),
         (["--margin", "nan"], "positive number of nats"),
         (["--data", "nowhere"], "nowhere.idx"),
+        (["--html", "."], "is not a file"),
         (["--sbatch", "partition=x"], "needs --launcher slurm"),
     ],
 )

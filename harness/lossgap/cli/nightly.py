@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lossgap.cli.common import Device, Json, Target, print_json
+from lossgap.cli.reports import Html, Markdown, Reports
 from lossgap.errors import BadInput
 
 if TYPE_CHECKING:
@@ -67,6 +68,8 @@ def nightly(
     out: Annotated[Path, typer.Option(help="The folder for the history and the traces.")] = Path(
         "out/nightly"
     ),
+    html: Html = None,
+    markdown: Markdown = None,
     as_json: Json = False,
 ) -> None:
     """Train for long over paired seeds, against a baseline and with and without the fixes."""
@@ -74,6 +77,7 @@ def nightly(
     from lossgap.launch.machine import choose_device
     from lossgap.nightly.plan import MODELS, Plan, data_job, find_model
     from lossgap.nightly.running import run_night
+    from lossgap.report.documents import night_document
     from lossgap.report.night_text import night_text
     from lossgap.report.progress import TerminalProgress
     from lossgap.targets.resolving import resolve_target
@@ -95,6 +99,8 @@ def nightly(
         margin=margin,
         fixes=[] if no_fixes else [find_fix(n, "--fix: ").name for n in fix or all_fixes()],
     )
+    reports = Reports(html, markdown)
+    reports.check(map(Path, jobs or ()))
     targets = resolve_target(target), resolve_target(baseline)
     with TerminalProgress() as progress:
         open_session = _opener(launcher, chosen, ranks_per_node, sbatch or [], progress)
@@ -104,6 +110,7 @@ def nightly(
         print_json(**plain(result.night) | {"checks": checks})
     else:
         print(night_text(result))
+    reports.write(lambda: night_document(result))
     raise typer.Exit(result.night.exit_code)
 
 

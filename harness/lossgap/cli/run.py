@@ -8,6 +8,7 @@ import typer
 
 from lossgap.cli.bisect import git_step
 from lossgap.cli.common import Device, Exact, Json, Scenarios, Targets, print_json, sessions
+from lossgap.cli.reports import Html, Markdown, Reports
 
 if TYPE_CHECKING:
     from lossgap.scenarios.results import ScenarioResult
@@ -29,12 +30,15 @@ def run(
         bool,
         typer.Option("--git-bisect", help="Judge the checkout as it is, for `git bisect run`."),
     ] = False,
+    html: Html = None,
+    markdown: Markdown = None,
     as_json: Json = False,
 ) -> None:
     """Run scenarios with and without their fix, and judge them against their goldens."""
     from lossgap.files import make_folder
     from lossgap.fixes.model import find_fix
     from lossgap.launch.session import Session, on_each_target
+    from lossgap.report.documents import scenarios_document
     from lossgap.scenarios.loading import find_scenarios
     from lossgap.scenarios.results import worst
     from lossgap.scenarios.running import run_scenario, save_traces
@@ -43,6 +47,8 @@ def run(
         git_step(names or [], target or ["."], device, exact=exact, as_json=as_json)
     scenarios = find_scenarios(names or ())
     required = [find_fix(name, "--require: ").name for name in require or ()]
+    reports = Reports(html, markdown)
+    reports.check(scenario.path for scenario in scenarios)
     make_folder(out)
 
     def run_all(session: Session) -> list["ScenarioResult"]:
@@ -62,6 +68,7 @@ def run(
         print_json(scenarios=[result.as_json() for result in results])
     else:
         _print_text(results, folders, by_target)
+    reports.write(lambda: scenarios_document(results))
     raise typer.Exit(worst([result.exit_code for result in results]))
 
 

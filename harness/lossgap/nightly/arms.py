@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from lossgap.fixes.model import Fix, Position, find_fix
+from lossgap.fixes.model import Position, find_fix
 from lossgap.jobs.schema import Job
 from lossgap.launch.runs import Run, train, train_observed
 from lossgap.launch.session import Session
@@ -41,35 +41,34 @@ def train_arm(
 
 
 def plan_switches(session: Session, model: Model, names: Sequence[str]) -> Switches:
-    switches = Switches()
-
-    def assess(name: str) -> None:
+    def assess(name: str) -> tuple[Position | None, str | None]:
+        """The position that changes this job, or why the switch cannot be used."""
         fix = find_fix(name)
         probed = probe(session, fix)
         if probed.presence == "unknown":
-            switches.notes.append(f"{name} left out: {probed.evidence}")
-            return
+            return None, probed.evidence
         position: Position = "on" if probed.presence == "absent" else "off"
         if problem := switch_problem(session, fix, position):
-            switches.notes.append(f"{name} left out: {problem}")
-        elif _meets(session, model, fix, position):
+            return None, problem
+        run = Run(_pilot(model.job), {name: position}, paths=model.paths)
+        ran = train_observed(session, run, f"{model.name}, pilot with {name} {position}")
+        advice = fix.on if position == "on" else fix.off
+        if not any(ran.advice_calls.get(around.anchors[0]) for around in advice):
+            return None, None
+        if position == "off" and ran.trace.failure:
+            # Taking it away as well would leave no curve by which to judge the other fixes.
+            return None, f"the job needs it, and crashes without ({ran.trace.failure.error})"
+        return position, None
+
+    switches = Switches()
+    left_out: dict[str, list[str]] = {}
+    for name, (position, problem) in zip(names, session.each(assess, names), strict=True):
+        if position:
             (switches.with_fixes if position == "on" else switches.without_fixes)[name] = position
-
-    session.each(assess, names)
-    # Threads finish in any order, and a resumed night has to ask for the very same runs.
-    return Switches(
-        dict(sorted(switches.with_fixes.items())),
-        dict(sorted(switches.without_fixes.items())),
-        sorted(switches.notes),
-    )
-
-
-def _meets(session: Session, model: Model, fix: Fix, position: Position) -> bool:
-    """Whether the job calls a function that the switch wraps. If not, its arm would be a rerun."""
-    run = Run(_pilot(model.job), {fix.name: position}, paths=model.paths)
-    ran = train_observed(session, run, f"{model.name}, does it meet {fix.name}?")
-    advice = fix.on if position == "on" else fix.off
-    return any(ran.advice_calls.get(around.anchors[0]) for around in advice)
+        elif problem:
+            left_out.setdefault(problem, []).append(name)
+    switches.notes = [f"{', '.join(fixes)} left out: {why}" for why, fixes in left_out.items()]
+    return switches
 
 
 def _pilot(job: Job) -> Job:

@@ -49,7 +49,7 @@ def check_rows(check: Check) -> list[Row]:
         if result.fall:
             first, last = result.fall
             rows.append(("held-out", f"{first:.3f} to {last:.3f} nats in {check.steps} steps"))
-        if result.gap is not None:
+        if result.gap is not None and result.verdict is not Verdict.IDENTICAL:
             rows.append(("gap", gap_text(result)))
         if result.reason:
             rows.append(("why", result.reason))

@@ -18,6 +18,11 @@ def result_text(result: ScenarioResult, traces: Path | None = None) -> str:
     finding = result.outcome if shown is None else f"{result.outcome}, {headline(shown)}"
     ranks = f"{result.scenario.ranks} rank{'s' * (result.scenario.ranks > 1)}"
     title = f"{result.name}: {finding} on {result.target.label} ({result.device}, {ranks})"
+    return f"{title}\n{rows_text(result_rows(result, traces))}"
+
+
+def result_rows(result: ScenarioResult, traces: Path | None = None) -> list[Row]:
+    shown = _decisive(result)
     rows = [(label, one_line(found)) for label, found in comparisons(result).items()]
     if shown:
         golden = shown is result.golden
@@ -29,7 +34,7 @@ def result_text(result: ScenarioResult, traces: Path | None = None) -> str:
     rows += [("note", note) for note in result.notes]
     if result.outcome not in ("passed", "skipped"):
         rows += _next_steps(result, traces)
-    return f"{title}\n{rows_text(rows)}"
+    return rows
 
 
 def comparisons(result: ScenarioResult) -> dict[str, Comparison]:

@@ -3,6 +3,8 @@
 import dataclasses
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from lossgap.errors import CannotRun, LossgapError
 from lossgap.fixes.model import Fix, Position
 from lossgap.jobs.schema import Job
@@ -86,7 +88,9 @@ class Arms:
             return Arm(crashed, trace)
         comparison = compare_traces(trace, reference, exact=True)
         if comparison.verdict is Verdict.DIVERGED and not self._bits_decide(healthy):
-            comparison = compare_traces(trace, reference, noise=self.noise(healthy))
+            # Kept with the reference, for reports and for `compare` on the saved traces.
+            reference = replace(reference, noise=self.noise(healthy))
+            comparison = compare_traces(trace, reference)
         return Arm(comparison, trace, reference)
 
     def traces(self, switches: Switches, label: str) -> tuple[Trace, Trace | None]:

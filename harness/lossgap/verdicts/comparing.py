@@ -36,7 +36,7 @@ def compare_traces(
     if reason := _not_comparable(candidate, reference, compared):
         return verdict(Verdict.NOT_COMPARABLE, reason=reason)
 
-    allowed = _band(noise, exact, candidate.precision, reference.precision)
+    allowed = allowance(noise, exact, candidate.precision, reference.precision)
     same_ranks = candidate.job.get("ranks") == reference.job.get("ranks")
     sensitivity = _sensitivity(compared, allowed)
     if differences := _first_of_each_kind(compared, allowed, same_ranks):
@@ -64,7 +64,8 @@ def compare_traces(
     return verdict(Verdict.WITHIN_NOISE, sensitivity=sensitivity, band_used=round(used, 3))
 
 
-def _band(noise: Noise | None, exact: bool, *precisions: str) -> Callable[[Pair], float]:
+def allowance(noise: Noise | None, exact: bool, *precisions: str) -> Callable[[Pair], float]:
+    """The distance that each value may have."""
     assumed = max(UNCALIBRATED_LIMITS.get(precision, (0, 1.0))[1] for precision in precisions)
     place = {step: index for index, step in enumerate(noise.steps)} if noise else {}
 

@@ -1,0 +1,47 @@
+name: Nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: nightly
+
+jobs:
+  convergence:
+    # The runner provides Python 3.12 with torch and Transformer Engine, as NVIDIA's PyTorch image does.
+    runs-on: [self-hosted, gpu]
+    timeout-minutes: 300
+    steps:
+      - uses: actions/checkout@v4
+      - name: Install
+        run: |
+          python3 -m venv --system-site-packages .venv
+          .venv/bin/pip install --editable .
+      - name: Fetch Megatron-LM
+        # Outside the workspace, which each run empties: the history has to outlive it.
+        run: |
+          state="$HOME/.local/state/lossgap"
+          echo "STATE=$state" >> "$GITHUB_ENV"
+          [ -d "$state/Megatron-LM" ] || git clone --bare https://github.com/NVIDIA/Megatron-LM "$state/Megatron-LM"
+          git -C "$state/Megatron-LM" fetch --tags origin +main:main
+      - name: Train
+        run: >-
+          .venv/bin/lossgap nightly --device cuda --target "$STATE/Megatron-LM@main"
+          --out "$STATE/nightly" --html out/report.html --markdown out/report.md
+      - name: Summarise
+        if: always()
+        run: |
+          [ ! -f out/report.md ] || cat out/report.md >> "$GITHUB_STEP_SUMMARY"
+      - name: Run the long tests
+        if: ${{ !cancelled() }}
+        run: .venv/bin/pytest -m nightly --junitxml out/junit.xml
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: nightly-report
+          path: out/

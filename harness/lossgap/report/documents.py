@@ -1,0 +1,121 @@
+"""What the reports of `run`, `compare` and `nightly` say."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lossgap.nightly.history import Check, Night
+from lossgap.nightly.running import ARM_NAMES, Answer, NightResult
+from lossgap.report import night_text
+from lossgap.report.document import Document, History, Section
+from lossgap.report.panels import Panel, pair_panel, seeds_panel
+from lossgap.report.scenario_text import comparisons, result_rows
+from lossgap.report.terminal import evidence, one_line
+from lossgap.scenarios.results import ScenarioResult
+from lossgap.traces.curves import RunCurves, curves_of
+from lossgap.verdicts.model import Comparison
+
+_NIGHTS_SHOWN = 30
+
+
+def comparison_document(
+    comparison: Comparison, a: RunCurves, b: RunCurves, paths: tuple[Path, Path]
+) -> Document:
+    rows = [("steps", f"{comparison.steps_compared} compared"), *evidence(comparison, "B", "A")]
+    rows += [("diagnosis", shape.text) for shape in comparison.diagnosis]
+    section = Section(
+        title="B against A",
+        outcome=comparison.verdict,
+        finding=one_line(comparison).removeprefix(f"{comparison.verdict}: "),
+        rows=rows + [("note", note) for note in comparison.notes],
+        panels=[pair_panel("", ("A", "B"), a, b, comparison)],
+    )
+    facts = [("A", str(paths[0])), ("B", str(paths[1]))]
+    return Document(title="lossgap compare", facts=facts, sections=[section])
+
+
+def scenarios_document(results: Sequence[ScenarioResult]) -> Document:
+    targets = list(dict.fromkeys(result.target.label for result in results))
+    sections = []
+    for result in results:
+        own = next(iter(comparisons(result).values()), None)
+        sections.append(
+            Section(
+                title=result.name + (f" on {result.target.label}" if len(targets) > 1 else ""),
+                outcome=result.outcome,
+                finding=result.reason.partition("\n")[0] or (one_line(own) if own else ""),
+                rows=[("scenario", result.scenario.summary), *result_rows(result)],
+                panels=_scenario_panels(result),
+            )
+        )
+    facts = [("target", ", ".join(targets)), *{("device", result.device) for result in results}]
+    return Document(title="lossgap run", facts=facts, sections=sections)
+
+
+def night_document(result: NightResult) -> Document:
+    return Document(
+        title=f"lossgap nightly {result.night.id}",
+        facts=night_text.night_rows(result),
+        sections=list(map(_night_section, result.answers)),
+        history=_history(result.night, result.earlier),
+    )
+
+
+def _scenario_panels(result: ScenarioResult) -> list[Panel]:
+    traces = result.traces
+    arms = {"without-fix": result.without_fix, "with-fix": result.with_fix}
+    # Where both of these ran, the target as it is is one of them.
+    if not all(arms.values()) or result.outcome in ("failed", "error"):
+        arms = {"as-is": result.as_is} | {k: v for k, v in arms.items() if v != result.as_is}
+    wanted = [(arm, f"{arm}-reference", "reference", found) for arm, found in arms.items()]
+    if result.golden and not (result.golden.verdict.holds and result.as_is):
+        arm = "with-fix" if "with-fix" in traces else "as-is"
+        wanted.append((arm, "golden", "golden", result.golden))
+    return [
+        pair_panel(
+            f"{arm.replace('-', ' ').capitalize()}: {one_line(found)}",
+            (side, "job"),
+            curves_of(traces[reference]),
+            curves_of(traces[arm]),
+            found,
+        )
+        for arm, reference, side, found in wanted
+        if found and arm in traces and reference in traces
+    ]
+
+
+def _night_section(answer: Answer) -> Section:
+    check = answer.check
+    rows = [("why", check.skipped)] if check.skipped else []
+    return Section(
+        title=check.name,
+        outcome=check.outcome,
+        finding=night_text.finding(check),
+        rows=rows + night_text.check_rows(check),
+        panels=_night_panels(answer),
+    )
+
+
+def _night_panels(answer: Answer) -> list[Panel]:
+    result = answer.check.equivalence
+    if result is None:
+        return []
+    candidate, reference = (name.replace("-", " ") for name in ARM_NAMES[answer.check.question])
+    seed = result.worst_seed or min(answer.references)
+    sides = (reference, candidate)
+    return [seeds_panel(sides, answer.references, answer.candidates, result.margin, seed)]
+
+
+def _history(night: Night, earlier: Sequence[Night]) -> History:
+    def cell(check: Check | None) -> tuple[str, str]:
+        if check is None:
+            return "", ""
+        gap = check.equivalence.gap if check.equivalence else None
+        return check.outcome, "" if gap is None else f"{gap:+.4f}"
+
+    checks = [check for check in night.checks if not check.skipped]
+    rows = [
+        (each.id, each.target.label, [cell(each.same_check(night, check)) for check in checks])
+        for each in (night, *reversed(earlier))
+    ]
+    related = [row for row in rows if any(outcome for outcome, _ in row[2])]
+    return History(checks=[check.name for check in checks], nights=related[:_NIGHTS_SHOWN])
