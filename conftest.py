@@ -3,8 +3,6 @@
 import hypothesis
 import pytest
 
-pytest_plugins = ["pytester"]
-
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")
 

@@ -8,6 +8,11 @@ CACHE = cache_folder("")
 GPU_ONLY = "needs: [cuda]\nmarks: [nightly]\njob: {base: tiny-dense, ranks: 2}"
 
 
+def collected(pytester, *arguments):
+    listing = pytester.runpytest_subprocess("--collect-only", "-q", *arguments)
+    return [line.partition("::")[2] for line in listing.outlines if "::" in line]
+
+
 @pytest.fixture
 def scenarios(pytester, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
@@ -33,8 +38,7 @@ def test_markers_select_scenarios(pytester, scenarios, marks, names):
     (scenarios / "anywhere.yaml").write_text("job: {base: tiny-dense}")
     (scenarios / "graphs.yaml").write_text(GPU_ONLY)
     (scenarios / "another-tools.yaml").write_text("services: {}")
-    items, _ = pytester.inline_genitems("-m", marks)
-    assert [item.name for item in items] == names
+    assert collected(pytester, "-m", marks) == names
 
 
 def test_without_a_gpu_scenarios_skip_with_the_reason_unless_skips_are_forbidden(
@@ -57,8 +61,8 @@ def test_a_bad_scenario_is_a_collection_error_without_a_traceback(pytester, scen
 
 
 def test_the_built_in_scenarios_can_be_collected_from_anywhere(pytester):
-    items, _ = pytester.inline_genitems("--lossgap-builtin", "-m", "gpu")
-    assert "cudagraph-router-buffers[cuda]" in [item.name for item in items]
+    names = collected(pytester, "--lossgap-builtin", "-m", "gpu")
+    assert "cudagraph-router-buffers[cuda]" in names
 
 
 def test_scenarios_train_side_by_side_under_xdist_and_reach_junit(pytester, scenarios):
@@ -66,7 +70,8 @@ def test_scenarios_train_side_by_side_under_xdist_and_reach_junit(pytester, scen
         "job: {base: tiny-dense, steps: 2, ranks: 2}\nreference: {flags: {log-interval: 2}}"
     )
     (scenarios / "other.yaml").write_text(
-        "job: {base: tiny-dense, steps: 2, ranks: 2}\nreference: {flags: {clip-grad: 0.1}}\nexact: true"
+        "job: {base: tiny-dense, steps: 2, ranks: 2}\n"
+        "reference: {flags: {clip-grad: 0.1}}\nexact: true"
     )
     result = pytester.runpytest_subprocess("-n", "2", "--junitxml=junit.xml", "--lossgap-out=out")
     result.assert_outcomes(passed=1, failed=1, skipped=2)

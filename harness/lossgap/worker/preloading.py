@@ -64,7 +64,7 @@ def cuda_started() -> bool:
 
 def _prepare_parser() -> None:
     # To write its help texts, Megatron's parser reads the source of some twenty classes.
-    inspect.getsource = functools.cache(inspect.getsource)
+    vars(inspect)["getsource"] = functools.cache(inspect.getsource)
     arguments = sys.modules["megatron.training.arguments"]
     if hasattr(arguments, "add_megatron_arguments"):
         arguments.add_megatron_arguments(argparse.ArgumentParser())
