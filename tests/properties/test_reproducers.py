@@ -33,7 +33,8 @@ def run_as_told(script, session, folder):
     (folder / "lossgap.py").write_text("raise ImportError('a reproducer imports lossgap')")
     program, *arguments = shlex.split(script.splitlines()[0].removeprefix("#"))
     launcher = ["-m", "torch.distributed.run", "--standalone"] if program == "torchrun" else []
-    env = os.environ | {"PYTHONPATH": str(session.target.root), "TORCHDYNAMO_DISABLE": "1"}
+    path = os.pathsep.join([str(session.target.root), os.environ.get("PYTHONPATH", "")])
+    env = os.environ | {"PYTHONPATH": path, "TORCHDYNAMO_DISABLE": "1"}
     if session.device == "cpu":
         env["CUDA_VISIBLE_DEVICES"] = ""
     command = [sys.executable, *launcher, *arguments]

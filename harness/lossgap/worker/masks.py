@@ -2,10 +2,12 @@
 
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from megatron.core import parallel_state
+from megatron.training import get_args
 
 from lossgap.errors import CannotRun
 from lossgap.fixes.around import exists, lookup
@@ -39,6 +41,12 @@ def dataset_masks(document: list[int], prompt: int, length: int) -> dict[str, to
 
 def broadcast(batch: dict[str, torch.Tensor]) -> dict[str, Any]:
     """What this rank receives when only the first tensor-parallel rank has read `batch`."""
+    # Some targets look here, and would wait for an attention mask that our samples lack.
+    with mock.patch.object(get_args(), "create_attention_mask_in_dataloader", False):
+        return _broadcast(batch)
+
+
+def _broadcast(batch: dict[str, torch.Tensor]) -> dict[str, Any]:
     rank = parallel_state.get_tensor_model_parallel_rank()
     rows, length = batch["tokens"].shape
     received: dict[str, Any] = call_with_known(

@@ -6,8 +6,10 @@ import functools
 import inspect
 import multiprocessing
 import sys
+import traceback
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -35,13 +37,16 @@ def preload(device: str, stop_at: str | None) -> str | None:
         if module == stop_at:
             break
         asking = device == "cuda" and module != "torch"
-        with (
-            mock.patch("torch.cuda.get_device_properties", _properties)
-            if asking
-            else nullcontext(),
-            suppress(ImportError) if optional else nullcontext(),
-        ):
-            import_target(device, module)
+        with _questions_answered_by_a_fork() if asking else nullcontext():
+            try:
+                import_target(device, module)
+            except Exception as error:
+                if _properties_from_a_fork.cache_info().misses:
+                    # It may need more of CUDA than an answer; each rank will find out.
+                    traceback.print_exc()
+                    return module
+                if not (optional and isinstance(error, ImportError)):
+                    raise
         if module == "megatron.training.training":
             _prepare_parser()
         if device == "cuda" and cuda_started():
@@ -70,21 +75,31 @@ def _prepare_parser() -> None:
         arguments.add_megatron_arguments(argparse.ArgumentParser())
 
 
-def _properties(device: Any = None) -> SimpleNamespace:
+def _questions_answered_by_a_fork() -> AbstractContextManager[Any]:
     """From 0.20 Megatron asks about the GPU on import, so a fork asks CUDA in our place."""
-    return _properties_from_a_fork()
+    import torch
+
+    real = torch.cuda.get_device_properties
+
+    def stand_in(device: Any = None) -> SimpleNamespace:
+        return _properties_from_a_fork(real)
+
+    return mock.patch.object(torch.cuda, "get_device_properties", stand_in)
 
 
 @functools.cache
-def _properties_from_a_fork() -> SimpleNamespace:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fork:
+def _properties_from_a_fork(real: Callable[[int], Any]) -> SimpleNamespace:
+    import torch
+
+    # Starting CUDA asks for the properties itself, so the fork needs the real function back.
+    restore = functools.partial(setattr, torch.cuda, "get_device_properties", real)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), restore) as fork:
         return fork.submit(_read_properties).result()
 
 
 def _read_properties() -> SimpleNamespace:
     import torch
 
-    torch.cuda.init()
-    found = torch.cuda._get_device_properties(0)
+    found = torch.cuda.get_device_properties(0)
     values = {name: getattr(found, name) for name in dir(found) if not name.startswith("_")}
     return SimpleNamespace(**{k: v for k, v in values.items() if isinstance(v, int | str)})

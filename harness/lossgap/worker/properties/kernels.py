@@ -41,8 +41,9 @@ def attend(lengths: list[int], gaps: list[int], filler: str, causal: bool, seed:
             tensor[span].normal_()
     params = PackedSeqParams("thd", valid, valid, physical, physical, max(slots), max(slots))
     output = attention(*(x.requires_grad_() for x in qkv), None, kind, packed_seq_params=params)
-    output = output.view_as(upstream)
-    found = [output.detach(), *torch.autograd.grad(output, qkv, upstream)]
+    # The unfused backend leaves out the padding after the last document.
+    output = output.view(len(output), 4, 64)
+    found = [output.detach(), *torch.autograd.grad(output, qkv, upstream[: len(output)])]
     errors: Facts = {"output": [], "gradient of q": [], "gradient of k": [], "gradient of v": []}
     for span in spans:
         alone = [x[span].detach().float().requires_grad_() for x in qkv]

@@ -1,0 +1,37 @@
+import subprocess
+import sys
+
+import pytest
+from lossgap.launch.protocol import Task
+
+# As torch does it: the first question starts CUDA, which asks again; a fork cannot use it after.
+ASK_ON_IMPORT = """
+import os, types, torch
+from lossgap.worker import preloading
+
+started_in = []
+
+def get_device_properties(device=None):
+    if not started_in:
+        started_in.append(os.getpid())
+        torch.cuda.get_device_capability(0)
+    assert started_in == [os.getpid()], "initialization error"
+    return types.SimpleNamespace(name="the GPU", major=9, minor=0)
+
+torch.cuda.get_device_properties = get_device_properties
+with preloading._questions_answered_by_a_fork():
+    print(torch.cuda.get_device_name(0), started_in)
+"""
+
+
+def test_asking_about_the_gpu_starts_nothing_in_the_parent():
+    asked = subprocess.run([sys.executable, "-c", ASK_ON_IMPORT], capture_output=True, text=True)
+    assert asked.stdout == "the GPU []\n", asked.stderr
+
+
+@pytest.mark.gpu
+def test_the_parent_keeps_the_whole_target_warm(lossgap_gpu_session):
+    assert not lossgap_gpu_session.execute(Task(call="os:getpid"), "task").failure
+    logs = [log.read_text() for log in lossgap_gpu_session.folder.glob("parent-*.log")]
+    assert logs
+    assert "megatron.training.training started CUDA" not in "".join(logs)
