@@ -11,3 +11,6 @@ reference:
   flags: {cuda-graph-impl: none, cuda-graph-modules: null}
 exact: true
 symptom: {tensor: "buffer/*.router.expert_bias", by_step: 1}
+golden:
+  releases: ">=0.20"
+  reason: earlier ones round the expert bias's steps, as expert-bias-exact-counts shows

@@ -13,3 +13,6 @@ symptom: {tensor: "grad/*.mlp.experts.*", by_step: 2}
 known_failures:
   - reason: From 0.19 the index is released before the backward pass; upstream has no fix.
     releases: ">=0.19"
+golden:
+  releases: ">=0.20"
+  reason: earlier ones round the expert bias's steps, as expert-bias-exact-counts shows

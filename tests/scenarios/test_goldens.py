@@ -3,9 +3,13 @@ import shutil
 
 import pytest
 from harness_support import CHECKOUT, SUPPORT
+from lossgap.errors import CannotRun
+from lossgap.report.scenario_text import result_text
 from lossgap.scenarios.loading import load_scenario
 from lossgap.scenarios.running import run_scenario
 from lossgap.scenarios.updating import UnfitGolden, update_golden
+from lossgap.search.single import try_alone
+from lossgap.search.subjects import subject_of
 
 
 @pytest.fixture
@@ -64,6 +68,22 @@ def test_a_golden_decides_on_its_own_platform_and_advises_on_another(lossgap_ses
     result = run_scenario(lossgap_session, load_scenario(copied[0]))
     assert (result.outcome, result.golden.first_step) == ("passed", 5)
     assert "torch 1.0" in result.golden.advisory
+
+
+@pytest.mark.parametrize(("releases", "outcome"), [(">=0.17", "failed"), (">=99", "passed")])
+def test_a_golden_decides_only_for_its_releases(lossgap_session, copied, releases, outcome):
+    edit(copied[1], set_loss(4.0))
+    with copied[0].open("a") as file:
+        file.write(f"golden: {{releases: '{releases}', reason: rounding}}")
+    scenario = load_scenario(copied[0])
+    result = run_scenario(lossgap_session, scenario)
+    assert (result.outcome, result.golden.first_step) == (outcome, 5)
+    step = try_alone(lossgap_session, subject_of(scenario, "cpu"))
+    assert step.answer == {"failed": "bad", "passed": "good"}[outcome]
+    if outcome == "passed":
+        assert "for releases >=99: rounding" in result_text(result)
+        with pytest.raises(CannotRun, match="for releases >=99"):
+            update_golden(lossgap_session, scenario)
 
 
 def test_an_update_says_what_moved_and_then_has_nothing_to_do(lossgap_session, copied):

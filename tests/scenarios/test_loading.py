@@ -24,6 +24,7 @@ FIX = "fix: router-padding-capacity\n"
         (FIX + "symptom: {}", "a symptom needs"),
         (FIX + JOB + "symptom: {tensor: x}", "a job with a fix needs one"),
         (JOB + "reference: {ranks: 1}", "it is the job itself"),
+        (JOB + "golden: {releases: new, reason: x}", "golden: releases: 'new' is not like"),
         (JOB + "known_failures: [{reason: x}]", "each needs a symptom"),
         (
             FIX + "symptom: {text: x}\nknown_failures: [{reason: x, releases: new}]",

@@ -61,6 +61,7 @@ def load_scenario(path: Path) -> Scenario:
         exact=file.exact,
         symptom=file.symptom,
         known_failures=file.known_failures,
+        golden_scope=file.golden,
     )
 
 
@@ -87,17 +88,14 @@ def _check(file: ScenarioFile, path: Path) -> None:
     ):
         if symptom and not (symptom.tensor or symptom.error or symptom.text):
             problems[f"{key}: a symptom needs 'tensor', 'error' or 'text'"] = True
-    for known in file.known_failures:
-        if not (known.symptom or file.symptom):
-            problems["known_failures: each needs a symptom, or any failure would pass for it"] = (
-                True
-            )
+    unspecific = not all(known.symptom or file.symptom for known in file.known_failures)
+    problems["known_failures: each needs a symptom, or any failure would pass for it"] = unspecific
+    ranges = [("known_failures", known.releases) for known in file.known_failures]
+    for key, releases in ranges + ([("golden", file.golden.releases)] if file.golden else []):
         try:
-            SpecifierSet(known.releases)
+            SpecifierSet(releases)
         except InvalidSpecifier:
-            problems[f"known_failures: releases: '{known.releases}' is not like '>=0.19,<0.21'"] = (
-                True
-            )
+            problems[f"{key}: releases: '{releases}' is not like '>=0.19,<0.21'"] = True
     for problem, present in problems.items():
         if present:
             raise BadInput(f"{path}: {problem}")

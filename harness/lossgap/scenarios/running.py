@@ -54,7 +54,8 @@ def save_traces(result: ScenarioResult, out: Path) -> Path:
 def _gather(session: Session, result: ScenarioResult, exact: bool) -> None:
     scenario, here = result.scenario, machine.platform(session.device)
     golden = load_golden(scenario, here.family)
-    advisory = platform_difference(golden, here) if golden else ""
+    outside = scenario.outside_golden(session.target.version)
+    advisory = (outside or platform_difference(golden, here)) if golden else ""
     arms = Arms(session, scenario, exact, golden.noise if golden and not advisory else None)
 
     def first_round(part: str) -> Plan | None:

@@ -50,8 +50,24 @@ class KnownFailure(Strict, frozen=True, kw_only=True):
     symptom: Symptom | None = None
 
     def covers(self, version: str, device: str) -> bool:
-        in_range = SpecifierSet(self.releases).contains(version, prereleases=True)
-        return in_range and self.device in (None, device)
+        return _is_among(version, self.releases) and self.device in (None, device)
+
+
+class GoldenScope(Strict, frozen=True, kw_only=True):
+    """The releases that the golden judges. Others train differently, for a known reason."""
+
+    releases: str
+    reason: str
+
+    def excludes(self, version: str) -> str:
+        """Why the golden does not judge this version; empty if it does."""
+        if _is_among(version, self.releases):
+            return ""
+        return f"the golden is for releases {self.releases}: {self.reason}"
+
+
+def _is_among(version: str, releases: str) -> bool:
+    return SpecifierSet(releases).contains(version, prereleases=True)
 
 
 class ScenarioFile(Strict, frozen=True, kw_only=True):
@@ -65,6 +81,7 @@ class ScenarioFile(Strict, frozen=True, kw_only=True):
     exact: bool = False
     symptom: Symptom | None = None
     known_failures: tuple[KnownFailure, ...] = ()
+    golden: GoldenScope | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +99,10 @@ class Scenario:
     exact: bool = False
     symptom: Symptom | None = None
     known_failures: tuple[KnownFailure, ...] = ()
+    golden_scope: GoldenScope | None = None
+
+    def outside_golden(self, version: str) -> str:
+        return self.golden_scope.excludes(version) if self.golden_scope else ""
 
     @property
     def ranks(self) -> int:

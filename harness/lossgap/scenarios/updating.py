@@ -36,6 +36,8 @@ def update_golden(session: Session, scenario: Scenario) -> Update:
         raise CannotRun("it has no job, and so no golden")
     if reason := machine.unmet_need(session.device, scenario.needs):
         raise CannotRun(reason)
+    if reason := scenario.outside_golden(session.target.version):
+        raise CannotRun(reason)
     plan = plan_arms(session, scenario)
     if scenario.fix and plan.with_fix is None:
         raise CannotRun(f"the fix cannot be had on this target: {'; '.join(plan.notes)}")

@@ -1,9 +1,9 @@
 """One step of `git bisect run`: the target's answer, with no ends to go by."""
 
-from lossgap.errors import BadInput, LossgapError
+from lossgap.errors import BadInput, CannotRun, LossgapError
 from lossgap.launch.session import Session
 from lossgap.launch.slots import Stopped
-from lossgap.search.questions import Answer, MatchesGoodEnd, Place, Question, Reading
+from lossgap.search.questions import Answer, MatchesGoodEnd, MatchesTrace, Place, Question, Reading
 from lossgap.search.subjects import Subject
 from lossgap.search.trials import Point, Trial
 from lossgap.verdicts.model import Verdict
@@ -20,7 +20,7 @@ def check_stands_alone(subject: Subject) -> None:
 def try_alone(session: Session, subject: Subject) -> Trial:
     point = Point(f"{subject.name} on {session.target.label}", session.target.spec)
     try:
-        for question in subject.questions:
+        for question in _that_apply(subject, session.target.version):
             reading = question.ask(Place(session, lambda: session))
             if (answer := _answer(question, reading)) != "good":
                 break
@@ -30,6 +30,17 @@ def try_alone(session: Session, subject: Subject) -> Trial:
         # Also a flag that this commit does not know yet.
         return Trial(point, "skipped", error=error)
     return Trial(point, answer, reading)
+
+
+def _that_apply(subject: Subject, version: str) -> list[Question]:
+    def excluded(question: Question) -> str:
+        if isinstance(question, MatchesTrace):
+            return question.scenario.outside_golden(version)
+        return ""
+
+    if questions := [question for question in subject.questions if not excluded(question)]:
+        return questions
+    raise CannotRun(excluded(subject.questions[0]))
 
 
 def _answer(question: Question, reading: Reading) -> Answer:
