@@ -1,0 +1,33 @@
+# Silent bugs that Megatron-LM fixed, chosen from the subjects and diffs of its commits before the
+# hunt ran on any of them. The summaries are model-written. Most lie on paths that
+# megatron.training reaches without Transformer Engine; `needs` says what the others lack on a CPU.
+format: 1
+bugs:
+  - {fix: 2e12e2cf71, upstream: "#6748", summary: The logged balancing loss is averaged over too many layers with a repeated MTP layer}
+  - {fix: 32a03b77c5, upstream: "#5077", summary: A resharded distributed optimizer reads its state at the wrong offsets, needs: Transformer Engine or Apex}
+  - {fix: 6183f9dbec, upstream: "#6099", summary: Muon's gradient norm miscounts expert biases, needs: Emerging-Optimizers}
+  - {fix: cd4afffa64, upstream: "#5916", summary: Expert gradients and their norm use the wrong group when ETP differs from TP}
+  - {fix: 0afb41b97e, upstream: "#5967", summary: The logged MTP loss ignores per-token weighting (dev branch)}
+  - {fix: 27e312ca10, upstream: "#4705", summary: Parameter groups swap learning rates on resume}
+  - {fix: e3fe5508c9, upstream: "#5798", summary: The sequence balancing loss shrinks with the microbatch size}
+  - {fix: 4abeecce74, upstream: "#3199", summary: The logged z-loss is not averaged over the ranks}
+  - {fix: 60f338a9cd, upstream: "#5338", summary: A tensor that is not contiguous is left unreduced}
+  - {fix: ec97c85a60, upstream: "#4070", summary: The sparse-attention indexer's loss is not averaged over microbatches, needs: Transformer Engine}
+  - {fix: 9ef8a2a420, upstream: "#5047", summary: Balancing and z-loss gradients shrink with TP under a per-token loss}
+  - {fix: e0afe89a75, upstream: "#5034", summary: The MTP stage's copy of the embedding is not treated as an embedding}
+  - {fix: b25a76e000, upstream: "#4609", summary: The layer-wise optimizer's gather leaves weights in the gradient buffer, needs: Emerging-Optimizers}
+  - {fix: 260cba7133, upstream: "#4047", summary: A pipeline stage frees its output before the send ends, needs: CUDA streams}
+  - {fix: a72c0278e6, upstream: "#4084", summary: Weights that Megatron did not initialise are not marked as sharded}
+  - {fix: 3548385ac3, upstream: "#3693", summary: Gradient reduction waits on the wrong stream with several optimizer instances, needs: CUDA streams}
+  - {fix: d7500d4d2a, upstream: "#3396", summary: MTP divides by zero on a microbatch without loss tokens}
+  - {fix: a22c40e8d6, upstream: "#3159", summary: MTP gradients are too small under a per-token loss}
+  - {fix: 46b550591a, upstream: "#2691", summary: Overlapped expert parallelism skips the last norm on a stage without layers (dev branch)}
+  - {fix: f6e0d425a5, upstream: "#2237", summary: The balancing loss shrinks with context parallelism}
+  - {fix: 8e2de5622b, upstream: "!3668", summary: The logged MTP loss keeps only the last step of a logging interval}
+  - {fix: a77a883e24, upstream: "!3667", summary: Layers are misnumbered in an uneven interleaved pipeline}
+  - {fix: 9a45638758, upstream: "!3394", summary: Pipeline stages with different parameter groups resume wrongly}
+  - {fix: 06e9f28b30, upstream: "!3594", summary: MTP is wrong under TP and miscounted in the logged balancing loss}
+  - {fix: 0504e973d8, upstream: "!2592", summary: Query-key scaling uses the layer's number within its stage}
+  - {fix: 87d9d2506a, upstream: "!2851", summary: The balancing loss nearly vanishes under a per-token loss}
+  - {fix: e6d56d6828, upstream: "!2574", summary: Recomputation logs the balancing loss twice}
+  - {fix: 4f8974a400, upstream: "!2564", summary: Expert gradients are misscaled when ETP differs from TP}
