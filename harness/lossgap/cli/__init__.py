@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lossgap.cli import bisect, compare, doctor, golden, listing, nightly, probe, record, run
+from lossgap.cli import bisect, compare, doctor, golden, hunt, listing, nightly, probe, record, run
 from lossgap.errors import ExitCode, LossgapError
 from lossgap.version import VERSION
 
@@ -24,6 +24,7 @@ app.command("record")(record.record)
 app.command("compare")(compare.compare)
 app.add_typer(golden.app, name="golden")
 app.command("bisect")(bisect.bisect)
+app.command("hunt")(hunt.hunt)
 app.command("nightly")(nightly.nightly)
 app.command("doctor")(doctor.doctor)
 

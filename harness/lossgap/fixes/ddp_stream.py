@@ -81,7 +81,7 @@ def _wrap_one_layer() -> None:
     from megatron.training import get_args
     from megatron.training.arguments import core_transformer_config_from_args
 
-    from lossgap.worker.releases import call_with_known
+    from lossgap.worker.calling import call_with_known
 
     layer = torch.nn.Linear(16, 16, device="cuda")
     layer.config = core_transformer_config_from_args(get_args())

@@ -44,7 +44,7 @@ def _logged(microbatches: list[tuple[int, float]]) -> Any:
     from megatron.core import parallel_state
 
     from lossgap.worker.modules import tiny_config
-    from lossgap.worker.releases import call_with_known
+    from lossgap.worker.calling import call_with_known
 
     positions = torch.arange(8, device=torch.cuda.current_device())[None]
 

@@ -64,7 +64,7 @@ def redirect_cuda_to_cpu() -> None:
     _redirect_tensors()
     _redirect_random_state()
     _adapt_collectives()
-    _rule_out_inference_layers()
+    _rule_out_engine_classes()
 
 
 def _on_cpu(device: Any) -> Any:
@@ -157,7 +157,12 @@ def _adapt_collectives() -> None:
     torch.distributed.all_to_all_single = all_to_all_single
 
 
-def _rule_out_inference_layers() -> None:
+def _rule_out_engine_classes() -> None:
     # Without Transformer Engine their classes are stand-ins, on which `isinstance` fails.
-    prediction = vars(sys.modules["megatron.core.transformer.multi_token_prediction"])
-    prediction["is_inference_column_parallel_linear"] = lambda _: False
+    stand_ins = {
+        "multi_token_prediction": {"is_inference_column_parallel_linear": lambda _: False},
+        "multi_latent_attention": {"QuantizedTensor": ()},
+    }
+    for name, members in stand_ins.items():
+        if module := sys.modules.get(f"megatron.core.transformer.{name}"):
+            vars(module).update(members)

@@ -12,7 +12,7 @@ from lossgap.jobs.schema import Data, Job
 from lossgap.traces.schema import LOSS
 from lossgap.worker import masks, packing
 from lossgap.worker.recorder import Recorder
-from lossgap.worker.releases import call_with_known
+from lossgap.worker.calling import call_with_known
 from lossgap.worker.samples import Samples
 
 # The mean number of positions in a microbatch that attention is told to treat as real.
@@ -43,7 +43,7 @@ def forward_step(
     batch = _this_ranks_share(next(data_iterator), data, utils.get_model_config(model))
     inputs = (batch["tokens"], batch["position_ids"], None)
     extras = {"labels": batch["labels"]}
-    if get_args().mtp_num_layers:
+    if getattr(get_args(), "mtp_num_layers", None):
         extras["loss_mask"] = batch["loss_mask"]
     for optional in ("padding_mask", "packed_seq_params"):
         if batch.get(optional) is not None:

@@ -12,7 +12,7 @@ from megatron.training import get_args
 from lossgap.errors import CannotRun
 from lossgap.fixes.around import exists, lookup
 from lossgap.fixes.sbhd_padding import BROADCAST, DATASET
-from lossgap.worker.releases import call_with_known
+from lossgap.worker.calling import call_with_known
 
 _NO_LOSS = -100
 

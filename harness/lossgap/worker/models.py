@@ -8,13 +8,27 @@ from megatron.core.transformer.spec_utils import import_module
 from megatron.training import get_args
 from megatron.training.arguments import core_transformer_config_from_args
 
-from lossgap.fixes.around import lookup
+from lossgap.fixes.around import exists, lookup
+from lossgap.worker.calling import call_with_known
 
 _MODELS = "megatron.core.models"
 
 
 def is_hybrid(args: argparse.Namespace) -> bool:
     return getattr(args, "hybrid_layer_pattern", None) is not None
+
+
+def embedding_ranks(pp_ranks: list[int]) -> list[int]:
+    """The stages that hold the embedding. Megatron leaves it to the script to count MTP's."""
+    args = get_args()
+    holders = {pp_ranks[0]}
+    if not args.untie_embeddings_and_output_weights:
+        holders.add(pp_ranks[-1])
+    if getattr(args, "mtp_num_layers", None):
+        anchor = "megatron.core.transformer.multi_token_prediction:get_mtp_ranks"
+        config = core_transformer_config_from_args(args)
+        holders.update(lookup(anchor)(pp_ranks, config) if exists(anchor) else pp_ranks[-1:])
+    return sorted(holders)
 
 
 def provide_model(
@@ -63,7 +77,12 @@ def _hybrid(args: argparse.Namespace, config: Any, common: dict[str, Any]) -> An
 def _gpt(args: argparse.Namespace, config: Any, common: dict[str, Any]) -> Any:
     on_engine = args.transformer_impl == "transformer_engine"
     stage = common["vp_stage"]
-    options = {"normalization": args.normalization, "qk_l2_norm": args.qk_l2_norm}
+    options = {
+        "config": config,
+        "use_transformer_engine": on_engine,
+        "normalization": args.normalization,
+        "qk_l2_norm": getattr(args, "qk_l2_norm", False),
+    }
     if args.spec:
         block = import_module(args.spec)
     elif getattr(args, "experimental_attention_variant", None):
@@ -72,11 +91,18 @@ def _gpt(args: argparse.Namespace, config: Any, common: dict[str, Any]) -> Any:
             "get_transformer_block_with_experimental_attention_variant_spec"
         )(config=config, vp_stage=stage)
     else:
-        block = gpt_layer_specs.get_gpt_decoder_block_spec(
-            config, on_engine, vp_stage=stage, **options
-        )
+        block = call_with_known(gpt_layer_specs.get_gpt_decoder_block_spec, vp_stage=stage, **options)
     mtp = None
-    if args.mtp_num_layers:
-        last = gpt_layer_specs.get_gpt_decoder_layer_specs(config, on_engine, **options)[-1]
-        mtp = gpt_layer_specs.get_gpt_mtp_block_spec(config, last, on_engine, vp_stage=stage)
-    return GPTModel(config, block, mtp_block_spec=mtp, rope_scaling=args.use_rope_scaling, **common)
+    if getattr(args, "mtp_num_layers", None):
+        # A stage may have no layer of its own for MTP to copy.
+        layers = getattr(gpt_layer_specs, "get_gpt_decoder_layer_specs", None)
+        last = call_with_known(layers, **options)[-1] if layers else block
+        mtp = call_with_known(gpt_layer_specs.get_gpt_mtp_block_spec, spec=last, vp_stage=stage, **options)
+    return call_with_known(
+        GPTModel,
+        config=config,
+        transformer_layer_spec=block,
+        mtp_block_spec=mtp,
+        rope_scaling=args.use_rope_scaling,
+        **common,
+    )

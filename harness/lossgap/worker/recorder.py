@@ -8,9 +8,9 @@ from unittest import mock
 
 import torch
 from megatron.core.num_microbatches_calculator import get_current_global_batch_size
-from megatron.core.utils import unwrap_model
+from megatron.training import get_args
 
-from lossgap.fixes.around import Around
+from lossgap.fixes.around import Around, lookup
 from lossgap.traces.schema import GRAD_NORM, KINDS, LEARNING_RATE
 from lossgap.traces.shards import RankStep, append_note
 from lossgap.worker.activations import Activations
@@ -41,9 +41,10 @@ class Recorder:
         ]
 
     def attach(self, model: list[Any], optimizer: Any) -> None:
-        chunks = unwrap_model(model)
+        chunks = lookup(f"{_TRAINING}:unwrap_model")(model)
         self.state = ModelState(chunks, optimizer)
-        if chunks[0].config.cuda_graph_impl == "none" and self._records_tensors_at(1):
+        eager = getattr(chunks[0].config, "cuda_graph_impl", "none") == "none"
+        if eager and self._records_tensors_at(1):
             self._activations = Activations(chunks, self._collector)
         else:
             # A hook would run at capture and never again.
@@ -64,8 +65,8 @@ class Recorder:
                 "batch/tokens", tokens, (row, columns), shape=shape, part=str(index)
             )
 
-    def _train_step(self, train_step: Callable[[], Any], optimizer: Any, iteration: int) -> Any:
-        self._step = iteration + 1
+    def _train_step(self, train_step: Callable[[], Any], optimizer: Any, iteration: int | None = None) -> Any:
+        self._step = (get_args().curr_iteration if iteration is None else iteration) + 1
         self._looking = self._records_tensors_at(self._step)
         rates = [group["lr"] for group in optimizer.param_groups]
         update = optimizer.step

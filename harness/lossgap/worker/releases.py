@@ -12,7 +12,8 @@ from megatron.training import training
 from lossgap.errors import BadInput
 from lossgap.fixes.around import Around, applying, exists, lookup
 from lossgap.jobs.schema import Job
-from lossgap.worker import flags, models
+from lossgap.worker import flags, models, plain_layers
+from lossgap.worker.calling import call_with_known
 from lossgap.worker.groups import rendezvous
 
 _ARGUMENTS = "megatron.training.arguments"
@@ -39,14 +40,18 @@ def pretrain(
     if device == "cpu":
         start = "megatron.training.initialize:initialize_megatron"
         advice.append(Around(start, lambda call: call(allow_no_cuda=True)))
+    if job.flags.get("transformer-impl", "local" if device == "cpu" else None) == "local":
+        advice += plain_layers.advice()
     arguments: dict[str, Any] = {
         "train_valid_test_dataset_provider": datasets,
         "model_type": ModelType.encoder_or_decoder,
         "model_provider": models.provide_model,
         "forward_step_func": forward_step,
-        "store": rendezvous(),
+        "get_embedding_ranks": models.embedding_ranks,
     }
     parameters = inspect.signature(training.pretrain).parameters
+    if "store" in parameters:
+        arguments["store"] = rendezvous()
     with applying(advice):
         if "extra_args_provider" in parameters:
             arguments["extra_args_provider"] = take_flags
@@ -61,10 +66,18 @@ def pretrain(
         training.pretrain(**arguments)
 
 
-def call_with_known(function: Callable[..., Any], **offered: Any) -> Any:
-    """Pass only the arguments that this release's function has."""
-    parameters = inspect.signature(function).parameters
-    return function(**{name: value for name, value in offered.items() if name in parameters})
+def known_flags() -> list[str]:
+    """Every flag of the target's parser, as jobs spell them."""
+    parsers: list[argparse.ArgumentParser] = []
+
+    def keep(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        parsers.append(parser)
+        return parser
+
+    sys.argv = ["lossgap"]
+    lookup(f"{_ARGUMENTS}:parse_args")(keep)
+    options = (option for action in parsers[0]._actions for option in action.option_strings)
+    return [option.lstrip("-").replace("_", "-") for option in options]
 
 
 def _model_config(args: argparse.Namespace) -> Any:

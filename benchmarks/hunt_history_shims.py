@@ -1,0 +1,41 @@
+"""Advice that lets the worker drive commits from before the oldest supported release."""
+
+import inspect
+
+from lossgap import Around
+
+
+def _loss_as_a_pair(masked_loss):
+    """Until May 2025 the script, and not the training step, added up the logged loss."""
+    import torch
+    from megatron.core import parallel_state
+    from megatron.training import training
+
+    total, tokens, logged = masked_loss()
+    if "isinstance(val, tuple)" not in inspect.getsource(inspect.unwrap(training.train_step)):
+        return total, tokens, logged
+    for pair in logged.values():
+        group = parallel_state.get_data_parallel_group(with_context_parallel=True)
+        torch.distributed.all_reduce(pair, group=group)
+    return total, tokens, {name: tuple(pair) for name, pair in logged.items()}
+
+
+def _meet_through_a_file(pretrain, job):
+    """Until June 2025 `pretrain` took no store."""
+    import torch
+    from megatron.training import training
+
+    from lossgap.worker import context, groups
+
+    if "store" not in inspect.signature(training.pretrain).parameters:
+        me = context.current()
+        torch.distributed.init_process_group(
+            "gloo", store=groups.rendezvous(), rank=me.rank, world_size=me.ranks
+        )
+    return pretrain()
+
+
+ADVICE = [
+    Around("lossgap.worker.feeding:masked_loss", _loss_as_a_pair),
+    Around("lossgap.worker.releases:pretrain", _meet_through_a_file),
+]

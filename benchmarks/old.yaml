@@ -1,0 +1,1 @@
+job: {advice: ["hunt_history_shims:ADVICE"]}

@@ -1,0 +1,1 @@
+"""The search for configurations that should train alike and do not."""

@@ -1,0 +1,122 @@
+"""Factor files: what the hunt may vary, and which differences are legitimate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from lossgap.errors import BadInput, nearest
+from lossgap.fixes.model import Need
+from lossgap.jobs.loading import parse_job
+from lossgap.jobs.schema import Job, Positive, Strict
+from lossgap.jobs.yamlfile import convert, read_mapping
+
+BUILTIN = Path(__file__).with_name("factors.yaml")
+_JOB_KEYS = ("flags", "data", "env", "steps", "resume")
+
+
+class Condition(Strict, frozen=True, kw_only=True):
+    """Each name is a level, or a factor, which stands for any of its levels."""
+
+    having: tuple[str, ...] = msgspec.field(default=(), name="with")
+    without: tuple[str, ...] = ()
+    device: Literal["cpu", "cuda"] | None = None
+
+
+class Level(Condition, frozen=True, kw_only=True):
+    flags: dict[str, Any] = {}
+    data: dict[str, Any] = {}
+    env: dict[str, str] = {}
+    steps: Positive | None = None
+    resume: dict[str, Any] | None = None
+    advice: tuple[str, ...] = ()
+    # The least number of data-parallel ranks.
+    replicas: Positive = 1
+    resumes_as_twin: bool = False
+    needs: tuple[Need, ...] = ()
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in _JOB_KEYS if getattr(self, key)}
+
+
+class Legitimate(Condition, frozen=True, kw_only=True):
+    keep: tuple[str, ...]
+    reason: str
+
+
+class Excluded(Condition, frozen=True, kw_only=True):
+    reason: str
+
+
+class _File(Strict, frozen=True, kw_only=True):
+    builtin: bool = True
+    job: dict[str, Any] = {}
+    # Converted one by one, so that an error names the level.
+    models: dict[str, dict[str, Any]] = {}
+    variations: dict[str, dict[str, Any]] = {}
+    legitimate: tuple[Legitimate, ...] = ()
+    excluded: tuple[Excluded, ...] = ()
+
+
+@dataclass
+class Factors:
+    job: Job = field(default_factory=Job)
+    # In the order in which they are applied.
+    levels: dict[str, Level] = field(default_factory=dict)
+    factor_of: dict[str, str] = field(default_factory=dict)
+    variations: set[str] = field(default_factory=set)
+    legitimate: list[Legitimate] = field(default_factory=list)
+    excluded: list[Excluded] = field(default_factory=list)
+    # Where the modules that hold advice are looked for.
+    paths: tuple[str, ...] = ()
+
+    def named(self, name: str) -> list[str]:
+        """The levels that a name stands for."""
+        return [level for level, factor in self.factor_of.items() if name in (level, factor)]
+
+
+def load_factors(paths: Sequence[Path] = ()) -> Factors:
+    """The built-in factors, then each file's. `builtin: false` starts from the built-in job alone."""
+    builtin, *own = (convert(read_mapping(path), _File, path) for path in (BUILTIN, *paths))
+    if not all(file.builtin for file in own):
+        builtin = _File(job=builtin.job)
+    factors = Factors(paths=tuple(str(path.resolve().parent) for path in paths))
+    for file, path in zip((builtin, *own), (BUILTIN, *paths), strict=True):
+        _add(factors, file, path)
+        _check_names(factors, file, path)
+    if not factors.variations:
+        raise BadInput(f"{paths[-1]}: variations: there is nothing to vary")
+    return factors
+
+
+def _add(factors: Factors, file: _File, path: Path) -> None:
+    factors.job = parse_job(file.job, path, "job", start=factors.job)
+    factors.legitimate += file.legitimate
+    factors.excluded += file.excluded
+    for group, members in (("models", file.models), ("variations", file.variations)):
+        for factor, levels in members.items():
+            for name, fields in levels.items():
+                key = f"{group}.{factor}.{name}"
+                level = convert(fields, Level, path, key)
+                if factors.named(name) or factor in factors.levels or name == factor:
+                    raise BadInput(f"{path}: {key}: each level needs a name of its own")
+                if not (level.changes or level.advice or level.replicas > 1):
+                    raise BadInput(f"{path}: {key}: this level changes nothing")
+                # For its errors. Whether the data's keys agree depends on the other levels.
+                parse_job(level.changes | {"data": {}}, path, key, start=factors.job)
+                convert({"data": level.data}, Job, path, key)
+                factors.levels[name], factors.factor_of[name] = level, factor
+                if group == "variations":
+                    factors.variations.add(name)
+
+
+def _check_names(factors: Factors, file: _File, path: Path) -> None:
+    conditions: list[Condition] = [*factors.levels.values(), *file.legitimate, *file.excluded]
+    names = [name for c in conditions for name in (*c.having, *c.without, *getattr(c, "keep", ()))]
+    for name in names:
+        if not factors.named(name):
+            valid = {*factors.levels, *factors.factor_of.values()}
+            raise BadInput(f"{path}: no level or factor is called '{name}'. {nearest(name, valid)}")

@@ -1,0 +1,244 @@
+# What the hunt varies. A factor has levels, of which a case takes one or none; docs/hunting.md
+# explains the keys. List a factor's plainest level first: findings are shrunk towards it.
+format: 1
+
+job:
+  base: tiny-dense
+  steps: 2
+  timeout: 90
+  flags:
+    hidden-size: 32
+    ffn-hidden-size: 64
+    seq-length: 16
+    max-position-embeddings: 16
+    global-batch-size: 4
+    lr: 1e-2
+    # Large enough for attention to depend on the queries and keys.
+    init-method-std: 0.15
+    # With the usual 1e-8, Adam turns the rounding noise in a tiny gradient into a whole step.
+    adam-eps: 1e-4
+    # A NaN on both sides would leave nothing to compare, so let Megatron raise.
+    no-check-for-nan-in-loss-and-grad: false
+
+# Both sides of a comparison have these.
+models:
+  depth:
+    deep: {flags: {num-layers: 4}}
+  length:
+    # Graphs are captured only after some eager steps.
+    long: {steps: 6, needs: [cuda]}
+  precision:
+    bf16: {flags: {bf16: true}}
+  embeddings:
+    tied: {flags: {untie-embeddings-and-output-weights: null}}
+  positions:
+    learned-positions: {flags: {position-embedding-type: learned_absolute}, without: [mla]}
+  biases:
+    biased: {flags: {disable-bias-linear: null, normalization: LayerNorm}}
+  activation:
+    squared-relu: {flags: {swiglu: null, squared-relu: true, no-bias-gelu-fusion: true}}
+    gelu: {flags: {swiglu: null}, without: [experts]}
+  attention:
+    grouped-queries: {flags: {group-query-attention: true, num-query-groups: 2}}
+    one-query-group: {flags: {group-query-attention: true, num-query-groups: 1}}
+    mla:
+      flags: {multi-latent-attention: true, q-lora-rank: 16, kv-lora-rank: 16, qk-head-dim: 8,
+              qk-pos-emb-head-dim: 4, v-head-dim: 8, rope-type: rope}
+  query-norm:
+    qk-norm: {flags: {qk-layernorm: true}}
+  scores:
+    gated-attention: {flags: {attention-output-gate: true}, without: [mla]}
+    attention-sink: {flags: {softmax-type: learnable}}
+    layer-scaling: {flags: {apply-query-key-layer-scaling: true}}
+  experts:
+    moe:
+      flags: &moe {num-experts: 4, moe-ffn-hidden-size: 32, moe-router-topk: 2,
+                   moe-router-load-balancing-type: none, moe-token-dispatcher-type: alltoall}
+    moe-alternating: {flags: {<<: *moe, moe-layer-freq: 2}}
+  shared-experts:
+    shared-expert: {with: [experts], flags: {moe-shared-expert-intermediate-size: 32}}
+    gated-shared-expert:
+      with: [experts]
+      flags: {moe-shared-expert-intermediate-size: 32, moe-shared-expert-gate: true}
+  # The coefficients are large, so that an error in a small term shows in the gradients.
+  balancing:
+    aux-loss:
+      with: [experts]
+      flags: {moe-router-load-balancing-type: aux_loss, moe-aux-loss-coeff: 0.1}
+    sequence-aux-loss:
+      with: [experts]
+      flags: {moe-router-load-balancing-type: seq_aux_loss, moe-aux-loss-coeff: 0.1}
+    global-aux-loss:
+      with: [experts]
+      flags: {moe-router-load-balancing-type: global_aux_loss, moe-aux-loss-coeff: 0.1}
+  router-loss:
+    z-loss: {with: [experts], flags: {moe-z-loss-coeff: 0.1}}
+  router:
+    expert-bias:
+      with: [experts]
+      flags: {moe-router-score-function: sigmoid, moe-router-enable-expert-bias: true}
+  dropping:
+    capacity: {with: [experts], flags: {moe-expert-capacity-factor: 1.0}}
+  prediction:
+    mtp: {flags: {mtp-num-layers: 1, mtp-loss-scaling-factor: 1.0}}
+    repeated-mtp:
+      flags: {mtp-num-layers: 2, mtp-use-repeated-layer: true, mtp-loss-scaling-factor: 1.0}
+  documents:
+    padded: {data: {layout: padded}}
+    # Some documents are all prompt, and have no loss.
+    prompted: {data: {layout: padded, prompt: 10}}
+  noise:
+    dropout: {flags: {hidden-dropout: 0.1, attention-dropout: 0.1}}
+  rates:
+    embedding-rate: {flags: {decoupled-lr: 3e-2, decoupled-min-lr: 3e-2}}
+  # A factor, so that a wrong figure in the log does not keep the hunt from the layouts behind it.
+  log:
+    logged-losses: {advice: ["lossgap.worker.logged:FIGURES"]}
+    logged-norm: {advice: ["lossgap.worker.logged:FIGURES"], flags: {log-params-norm: true}}
+
+# None of these may change the result. The twin goes without them.
+variations:
+  tensor:
+    tp2: {flags: {tensor-model-parallel-size: 2}, without: [experts]}
+    tp2-sp: {flags: {tensor-model-parallel-size: 2, sequence-parallel: true}}
+  pipeline:
+    pp2: {flags: {pipeline-model-parallel-size: 2}}
+    pp2-uneven:
+      with: [deep]
+      flags: {pipeline-model-parallel-size: 2, decoder-last-pipeline-num-layers: 1}
+    pp2-interleaved:
+      with: [deep, mbs1]
+      flags: {pipeline-model-parallel-size: 2, num-virtual-stages-per-pipeline-rank: 2}
+    pp2-interleaved-uneven:
+      with: [deep, mbs1]
+      flags: {pipeline-model-parallel-size: 2, num-virtual-stages-per-pipeline-rank: 2,
+              decoder-last-pipeline-num-layers: 2}
+    pp2-loss-alone:
+      without: [deep, prediction]
+      flags: {pipeline-model-parallel-size: 2, pipeline-model-parallel-layout: Ett|L}
+    pp2-mtp-alone:
+      with: [mtp, mbs1]
+      without: [deep]
+      flags: {pipeline-model-parallel-size: 2, pipeline-model-parallel-layout: Et|t|m|L}
+  data:
+    dp2: {replicas: 2}
+  context:
+    cp2: {device: cpu, flags: {context-parallel-size: 2}}
+    # Transformer Engine's context-parallel attention has no fp32 kernel.
+    cp2-ring: {needs: [transformer-engine], with: [bf16], flags: {context-parallel-size: 2}}
+  expert-parallel:
+    ep2: {with: [experts], flags: {expert-model-parallel-size: 2}}
+  expert-tensor:
+    etp1: {with: [experts, tp2-sp], flags: {expert-tensor-parallel-size: 1}}
+    etp2: {with: [experts], without: [tensor], flags: {expert-tensor-parallel-size: 2}}
+  microbatch:
+    mbs1: {flags: {micro-batch-size: 1}}
+  loss-weighting:
+    per-token-loss: {flags: {calculate-per-token-loss: true}}
+  optimizer:
+    distributed-optimizer: {flags: {use-distributed-optimizer: true}}
+    overlapped-gather:
+      with: [overlapped-reduce]
+      flags: {use-distributed-optimizer: true, overlap-param-gather: true}
+  reduction:
+    overlapped-reduce: {flags: {overlap-grad-reduce: true, ddp-bucket-size: 5000}}
+  averaging:
+    average-in-collective: {flags: {ddp-average-in-collective: true}, without: [per-token-loss]}
+  recompute:
+    recompute-all:
+      flags: {recompute-granularity: full, recompute-method: uniform, recompute-num-layers: 1}
+    recompute-block:
+      flags: {recompute-granularity: full, recompute-method: block, recompute-num-layers: 1}
+    recompute-modules:
+      flags: {recompute-granularity: selective, recompute-modules: [core_attn, mlp, layernorm]}
+    recompute-experts:
+      with: [experts]
+      flags: {recompute-granularity: selective, recompute-modules: [moe]}
+  dispatch:
+    gathering-dispatcher:
+      with: [experts]
+      without: [capacity]
+      flags: {moe-token-dispatcher-type: allgather}
+    overlapped-shared-expert: {with: [shared-experts], flags: {moe-shared-expert-overlap: true}}
+  activation-fusion:
+    unfused:
+      flags: {no-bias-swiglu-fusion: true, no-bias-gelu-fusion: true, no-bias-dropout-fusion: true}
+  loss-fusion:
+    fused-loss: {flags: {cross-entropy-loss-fusion: true, deterministic-mode: false}}
+  kernels:
+    unfused-rope: {needs: [transformer-engine], flags: {no-rope-fusion: true}}
+    fused-permutation:
+      needs: [transformer-engine]
+      with: [experts]
+      flags: {moe-permute-fusion: true}
+    grouped-gemm:
+      needs: [transformer-engine]
+      with: [experts, bf16]
+      flags: {moe-grouped-gemm: true}
+  graphs:
+    local-graphs:
+      needs: [cuda, transformer-engine]
+      with: [long]
+      without: [experts]
+      flags: {cuda-graph-impl: local, te-rng-tracker: true}
+    engine-graphs:
+      needs: [cuda, transformer-engine]
+      with: [long]
+      flags: {cuda-graph-impl: transformer_engine, cuda-graph-modules: [attn], te-rng-tracker: true}
+  padding:
+    other-filler: {with: [documents], data: {filler: 101}}
+    packed:
+      needs: [transformer-engine]
+      with: [documents, bf16]
+      without: [capacity, sequence-aux-loss, dropout]
+      data: {layout: packed}
+  initialisation:
+    # As when a checkpoint follows. The harness then draws the matrices, but no vectors.
+    uninitialised: {flags: {no-initialization: true}, without: [biased, attention-sink]}
+  restart:
+    resume: {resume: {at: 1}}
+    resume-legacy: {resume: {at: 1}, flags: {ckpt-format: torch}}
+    resume-as-twin: {resume: {at: 1}, resumes_as_twin: true, without: [optimizer, dropout]}
+
+# Where a variation may change the result, the twin keeps it and the others are still compared.
+legitimate:
+  - with: [dropout]
+    keep: [tensor, pipeline, data, context, expert-parallel, expert-tensor, microbatch,
+           initialisation, graphs]
+    reason: Each rank draws its dropout masks from its own stream, in the shape of its share.
+  - with: [capacity]
+    keep: [tensor, context, microbatch]
+    reason: An expert's capacity is counted over the tokens that one rank routes at a time.
+  - with: [aux-loss]
+    keep: [microbatch]
+    reason: This balancing loss is a product of two means over the microbatch.
+  - with: [global-aux-loss]
+    keep: [microbatch, data, expert-parallel, expert-tensor]
+    reason: This balancing loss counts the microbatches so far, on all data-parallel ranks.
+  - with: [documents]
+    keep: [loss-weighting]
+    reason: With unequal documents, a mean over tokens is not a mean of microbatch means.
+  - with: [documents]
+    without: [per-token-loss]
+    keep: [microbatch, context]
+    reason: Each rank's microbatch weighs the same, however many tokens it has.
+  - with: [documents, prediction]
+    keep: [microbatch]
+    reason: The MTP loss is normalised within each microbatch.
+  - with: [documents, balancing]
+    keep: [microbatch]
+    reason: Balancing losses are normalised within each microbatch.
+  - with: [documents, z-loss]
+    keep: [microbatch]
+    reason: The logged z-loss is a mean of microbatch means.
+
+excluded:
+  - with: [restart, optimizer]
+    device: cpu
+    reason: Without Transformer Engine or Apex, the distributed optimizer cannot load its state.
+  - with: [resume-as-twin, expert-parallel]
+    device: cpu
+    reason: Without Transformer Engine or Apex, the experts' optimizer cannot join the dense one.
+  - with: [resume-as-twin, expert-tensor]
+    device: cpu
+    reason: Without Transformer Engine or Apex, the experts' optimizer cannot join the dense one.

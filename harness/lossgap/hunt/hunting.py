@@ -1,0 +1,179 @@
+"""The hunt: draw a case, and if it fails, shrink it and avoid its cause from then on."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lossgap.errors import CannotRun
+from lossgap.hunt.drawing import Drawing
+from lossgap.hunt.factors import Factors
+from lossgap.hunt.findings import Finding
+from lossgap.hunt.shrinking import plainest, shrink
+from lossgap.hunt.space import Case, Space
+from lossgap.hunt.trials import Kind, Outcome, OutOfTime, Trials
+from lossgap.launch.protocol import Task
+from lossgap.launch.session import Session
+
+_KNOWN_FLAGS = "lossgap.worker.releases:known_flags"
+# Jobs use today's names for these, and the worker translates them.
+_TRANSLATED = {"cuda-graph-modules"}
+_RANKS_OF_A_CASE = 4
+
+
+@dataclass(frozen=True)
+class Event:
+    """What became of one case. `cause` is the smallest part of it that fails."""
+
+    number: int
+    case: Case
+    kind: Kind
+    cause: Case = frozenset()
+    finding: Finding | None = None
+
+
+class Hunt:
+    """The same seed gives the same cases on any machine, so resuming is replaying."""
+
+    def __init__(
+        self,
+        session: Session,
+        factors: Factors,
+        folder: Path,
+        *,
+        seed: int,
+        seconds: float,
+        most_ranks: int,
+    ) -> None:
+        self.session, self.seed = session, seed
+        self.unusable = _unusable(session, factors)
+        self.space = Space(
+            factors, device=session.device, most_ranks=most_ranks, unusable=self.unusable
+        )
+        self.trials = Trials(session, self.space, folder / "trials", seconds)
+        self.drawing = Drawing(self.space, seed)
+        self.events: list[Event] = []
+        self.covered: set[Case] = set()
+        self.findings: list[Finding] = []
+        # Megatron's words for each combination that it refused.
+        self.refused: dict[Case, str] = {}
+        # Failures that a rerun or the measured noise did not bear out.
+        self.dismissed: list[Case] = []
+        # A case that had failed, and was not yet shrunk, when time ran out.
+        self.unfinished: Case | None = None
+        self._at_once = max(1, session.room() // _RANKS_OF_A_CASE)
+
+    def run(self, most_cases: int | None = None) -> Iterator[Event]:
+        try:
+            self._check_plain_job()
+            while most_cases is None or len(self.events) < most_cases:
+                if (case := self._next_case()) is None:
+                    return
+                self.events.append(self._examine(case))
+                yield self.events[-1]
+        except OutOfTime:
+            return
+
+    def coverage(self) -> tuple[int, int, int]:
+        """How many pairs held, lie behind a combination that fails, and are left to try."""
+        untried = [goal for goal in self.drawing.goals if goal not in self.covered]
+        left = sum(map(self.drawing.within_reach, untried))
+        return len(self.drawing.goals) - len(untried), len(untried) - left, left
+
+    def levels_never_held(self) -> list[str]:
+        held = {name for pair in self.covered for name in pair}
+        return [name for name in self.space.levels if name not in held]
+
+    def _check_plain_job(self) -> None:
+        outcome = self.trials.screen(frozenset())
+        if outcome.kind != "held":
+            comparison = outcome.comparison
+            why = (comparison.failure or comparison.reason) if comparison else outcome.message
+            raise CannotRun(f"the plain job does not train on {self.session.target.label}: {why}")
+
+    def _next_case(self) -> Case | None:
+        """Where there is room, the cases that will follow if this one holds run beside it."""
+        ahead: list[Case] = []
+        covered, number = set(self.covered), len(self.events)
+        while len(ahead) < self._at_once and (
+            case := self.drawing.case(number + len(ahead), covered)
+        ):
+            if self.trials.has_screened(case) and not ahead:
+                return case
+            ahead.append(case)
+            covered |= self.space.pairs(case)
+        self.session.each(self.trials.screen, ahead)
+        return ahead[0] if ahead else None
+
+    def _examine(self, case: Case) -> Event:
+        number, outcome = len(self.events) + 1, self.trials.screen(case)
+        if outcome.kind == "held":
+            self.covered |= self.space.pairs(case)
+            return Event(number, case, "held")
+        self.unfinished = None if outcome.kind == "refused" else case
+        first_failing = functools.partial(self._first_failing, outcome.kind)
+        least = shrink(self.space, case, first_failing, self._guesses(case, outcome))
+        if outcome.kind == "refused":
+            self.refused[least] = self.trials.screen(least).message
+            self.space.avoided.append(least)
+            return Event(number, case, "refused", least)
+        known = any(self._factors(least) == self._factors(f.case) for f in self.findings)
+        cause = least if known else plainest(self.space, least, first_failing)
+        finding = self._confirmed(cause, outcome.kind, number)
+        if finding and least != cause:
+            finding.duplicates.append(least)
+        self.space.avoided += dict.fromkeys([least, cause])
+        self.unfinished = None
+        return Event(number, case, outcome.kind, cause, finding)
+
+    def _confirmed(self, cause: Case, kind: Kind, number: int) -> Finding | None:
+        confirmed = self.trials.confirm(cause)
+        if confirmed.kind != kind or confirmed.comparison is None:
+            self.dismissed.append(cause)
+            return None
+        finding = Finding(self.space, cause, confirmed.comparison, number)
+        if earlier := next(filter(finding.repeats, self.findings), None):
+            earlier.duplicates.append(cause)
+            return earlier
+        self.findings.append(finding)
+        return finding
+
+    def _first_failing(self, kind: Kind, cases: Sequence[Case]) -> Case | None:
+        for start in range(0, len(cases), self._at_once):
+            batch = cases[start : start + self._at_once]
+            for case, outcome in zip(batch, self.session.each(self.trials.screen, batch), strict=True):
+                if outcome.kind == kind:
+                    return case
+        return None
+
+    def _guesses(self, case: Case, outcome: Outcome) -> Iterator[Case]:
+        """The factors of an earlier failure at other levels, and the flags that Megatron names."""
+        factors = self.space.factors
+        for earlier in self.refused if outcome.kind == "refused" else (f.case for f in self.findings):
+            if (wanted := self._factors(earlier)) <= self._factors(case):
+                yield frozenset(name for name in case if factors.factor_of[name] in wanted)
+        words = outcome.message.lower().replace("_", "-").replace(" ", "-")
+        named = [name for name in case if any(f in words for f in factors.levels[name].flags)]
+        needed = [n for name in named for n in factors.levels[name].having]
+        yield case & {*named, *(level for name in needed for level in factors.named(name))}
+
+    def _factors(self, case: Case) -> set[str]:
+        return {self.space.factors.factor_of[name] for name in case}
+
+
+def _unusable(session: Session, factors: Factors) -> dict[str, str]:
+    """The levels that this machine or this Megatron lacks, and why."""
+    result = session.execute(Task(call=_KNOWN_FLAGS), "flags")
+    if result.failure:
+        raise CannotRun(f"cannot read the flags of {session.target.label}: {result.failure}")
+    known = {*result.reports[0].value, *_TRANSLATED}
+    unusable = {}
+    for name, level in factors.levels.items():
+        flags = [flag.lstrip("-").replace("_", "-") for flag in level.flags]
+        if level.device not in (None, session.device):
+            unusable[name] = f"only for the device {level.device}"
+        elif reason := session.unmet_need(level.needs):
+            unusable[name] = reason
+        elif lacking := [flag for flag in flags if flag not in known]:
+            unusable[name] = f"this Megatron has no flag '{lacking[0]}'"
+    return unusable

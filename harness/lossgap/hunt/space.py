@@ -1,0 +1,151 @@
+"""The cases that can be formed from the factors, and the two jobs of each."""
+
+import functools
+import math
+from collections.abc import Iterable
+from itertools import combinations
+
+from msgspec.structs import replace
+
+from lossgap.hunt.factors import Condition, Factors, Legitimate
+from lossgap.jobs.loading import vary
+from lossgap.jobs.schema import Flags, Job
+
+# The names of some levels, at most one from each factor.
+Case = frozenset[str]
+
+_SIZES = {
+    "tp": "tensor-model-parallel-size",
+    "pp": "pipeline-model-parallel-size",
+    "cp": "context-parallel-size",
+    "ep": "expert-model-parallel-size",
+    "etp": "expert-tensor-parallel-size",
+}
+_LOW_PRECISION = ("bf16", "fp16", "fp8-format")
+
+
+class Space:
+    def __init__(
+        self, factors: Factors, *, device: str, most_ranks: int, unusable: Iterable[str] = ()
+    ) -> None:
+        self.factors, self._device, self._most_ranks = factors, device, most_ranks
+        self._named = functools.cache(lambda name: frozenset(factors.named(name)))
+        left_out = set(unusable)
+        self.levels = [name for name in factors.levels if name not in left_out]
+        # Combinations that were seen to fail. Any case that holds one would only fail again.
+        self.avoided: list[Case] = []
+        rounding = {
+            name
+            for name, level in factors.levels.items()
+            if any(map(level.flags.get, _LOW_PRECISION))
+        }
+        self._coarse = rounding | {
+            name for name, level in factors.levels.items() if rounding & set(level.having)
+        }
+
+    def ordered(self, case: Iterable[str]) -> list[str]:
+        return [name for name in self.factors.levels if name in case]
+
+    def siblings(self, level: str) -> list[str]:
+        """The usable levels of this one's factor, the plainest first."""
+        named = self._named(self.factors.factor_of[level])
+        return [name for name in self.levels if name in named]
+
+    def adding(self, case: Case, level: str, preferred: Case = frozenset()) -> Case | None:
+        """`case` with the level and all that it needs, or None if that is not allowed."""
+        if level in case:
+            return case
+        if level not in self.levels or case & self._named(self.factors.factor_of[level]):
+            return None
+        grown = case | {level}
+        for name in self.factors.levels[level].having:
+            if not grown & self._named(name):
+                options = sorted(self.ordered(self._named(name)), key=lambda o: o not in preferred)
+                tries = (self.adding(grown, option, preferred) for option in options)
+                if not (found := next(filter(None, tries), None)):
+                    return None
+                grown = found
+        return grown if self._free_of_conflict(grown) else None
+
+    def dropping(self, case: Case, levels: Iterable[str]) -> Case:
+        """`case` without the levels, and without those that need them."""
+        left = case - set(levels)
+        orphans = [name for name in left if not self._supplied(name, left)]
+        return self.dropping(left, orphans) if orphans else left
+
+    def allows(self, case: Case) -> bool:
+        return all(self._supplied(name, case) for name in case) and self._free_of_conflict(case)
+
+    def reasons_to_keep(self, case: Case) -> list[Legitimate]:
+        return [
+            rule
+            for rule in self.factors.legitimate
+            if self._applies(rule, case) and any(case & self._named(name) for name in rule.keep)
+        ]
+
+    def varied(self, case: Case) -> Case:
+        """The levels that the job has and its twin lacks."""
+        kept = set(case - self.factors.variations)
+        for rule in self.reasons_to_keep(case):
+            kept.update(*(case & self._named(name) for name in rule.keep))
+        unseen = list(kept)
+        while unseen:
+            for name in self.factors.levels[unseen.pop()].having:
+                unseen += (needed := (case & self._named(name)) - kept)
+                kept |= needed
+        return case - kept
+
+    def pairs(self, case: Case) -> set[Case]:
+        """What the case vouches for if it holds: each varied level, alone and beside each other."""
+        varied = self.varied(case)
+        groups = (frozenset(g) for size in (1, 2) for g in combinations(case, size))
+        # Low precision hides small errors, so such a case says little about its other pairs.
+        coarse = case & self._coarse
+        return {group for group in groups if group & varied and (not coarse or group & coarse)}
+
+    def ranks(self, case: Case) -> int:
+        levels = [self.factors.levels[name] for name in self.ordered(case)]
+        sizes = {}
+        for flags in (self.factors.job.flags, *(level.flags for level in levels)):
+            sizes |= {key: int(str(flags[flag])) for key, flag in _SIZES.items() if flags.get(flag)}
+        tp, pp, cp, ep = (sizes.get(key, 1) for key in ("tp", "pp", "cp", "ep"))
+        replicas = max((level.replicas for level in levels), default=1)
+        return pp * math.lcm(tp * cp * replicas, sizes.get("etp", tp) * ep)
+
+    def jobs(self, case: Case) -> tuple[Job, Job]:
+        """The job and its twin. They are the same job if the case varies nothing."""
+        job, twin = self._job(case), self._job(case - self.varied(case))
+        if job.resume and any(self.factors.levels[name].resumes_as_twin for name in case):
+            undone: Flags = {
+                name: twin.flags.get(name)
+                for name in job.flags | twin.flags
+                if job.flags.get(name) != twin.flags.get(name)
+            }
+            job = replace(job, resume=replace(job.resume, ranks=twin.ranks, flags=undone))
+        return job, twin
+
+    def _job(self, case: Case) -> Job:
+        job = self.factors.job
+        for name in self.ordered(case):
+            level = self.factors.levels[name]
+            job = vary(job, **level.changes, advice=(*job.advice, *level.advice))
+        return replace(job, ranks=self.ranks(case))
+
+    def _supplied(self, level: str, case: Case) -> bool:
+        return all(case & self._named(name) for name in self.factors.levels[level].having)
+
+    def _applies(self, condition: Condition, case: Case) -> bool:
+        return (
+            condition.device in (None, self._device)
+            and all(case & self._named(name) for name in condition.having)
+            and not any(case & self._named(name) for name in condition.without)
+        )
+
+    def _free_of_conflict(self, case: Case) -> bool:
+        barred = (name for level in case for name in self.factors.levels[level].without)
+        return (
+            not any(case & self._named(name) for name in barred)
+            and not any(self._applies(rule, case) for rule in self.factors.excluded)
+            and not any(avoided <= case for avoided in self.avoided)
+            and self.ranks(case) <= self._most_ranks
+        )

@@ -1,0 +1,98 @@
+"""What a hunt leaves behind: a scenario and an issue's text for each finding, and a summary."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from lossgap.files import write_atomically
+from lossgap.hunt.findings import Finding, changed, scenario_text
+from lossgap.hunt.hunting import Hunt
+from lossgap.report import hunt_text
+from lossgap.report.terminal import rows_text
+from lossgap.version import VERSION
+
+_ON_A_CPU = (
+    "Megatron's CUDA calls were redirected to the CPU, and the ranks ran over gloo. Its plain norm "
+    "and attention stood in for Transformer Engine's, also under sequence and context parallelism."
+)
+
+
+def write_finding(hunt: Hunt, finding: Finding, folder: Path) -> None:
+    scenario = hunt_text.scenario_file(finding, folder)
+    write_atomically(scenario, scenario_text(finding))
+    write_atomically(scenario.with_suffix(".md"), issue_text(hunt, finding))
+
+
+def write_summary(hunt: Hunt, folder: Path) -> None:
+    """A list of this run's findings. One that an earlier run wrote stays beside them."""
+    links = [f"- [{finding.name}](findings/{finding.name}.md)" for finding in hunt.findings]
+    coverage = _fenced(rows_text(hunt_text.coverage_rows(hunt)))
+    blocks = [f"# {hunt_text.headline(hunt)}", "\n".join(links), coverage]
+    write_atomically(folder / "summary.md", "\n\n".join(filter(None, blocks)) + "\n")
+
+
+def as_json(hunt: Hunt, folder: Path) -> dict[str, Any]:
+    names = hunt.space.ordered
+    held, blocked, left = hunt.coverage()
+    findings = [
+        {
+            "flags": finding.flags,
+            "scenario_file": str(hunt_text.scenario_file(finding, folder)),
+            "report_file": str(hunt_text.scenario_file(finding, folder).with_suffix(".md")),
+            "comparison": finding.comparison,
+            "levels": names(finding.case),
+            "duplicates": [names(case) for case in finding.duplicates],
+        }
+        for finding in hunt.findings
+    ]
+    coverage = {
+        "cases": [{"levels": names(e.case), "outcome": e.kind} for e in hunt.events],
+        "pairs": {"held": held, "blocked": blocked, "untried": left},
+        "never_held": hunt.levels_never_held(),
+        "not_run": hunt.unusable,
+        "refused": [{"levels": names(c), "message": text} for c, text in hunt.refused.items()],
+        "dismissed": [names(case) for case in hunt.dismissed],
+        "unfinished": names(hunt.unfinished) if hunt.unfinished else None,
+    }
+    where = {"target": hunt.session.target.spec, "device": hunt.session.device, "seed": hunt.seed}
+    return {**where, "findings": findings, "coverage": coverage}
+
+
+def issue_text(hunt: Hunt, finding: Finding) -> str:
+    job, twin = hunt.space.jobs(finding.case)
+    session, platform = hunt.session, hunt.session.platform()
+    verb = "crashes" if finding.comparison.failure else "changes the result"
+    changes = hunt_text.flags_text(changed(twin.flags, job.flags))
+    expected = (
+        "Two runs from the same weights and data should agree up to rounding. The job has "
+        f"{job.ranks} rank(s) and its twin {twin.ranks}; the job's other changes are:\n\n"
+        + _fenced("\n".join(filter(None, [changes, job.resume and "save, then load"])) or "none")
+        if job != twin
+        else "Megatron accepts these flags, so it should train with them."
+    )
+    kept = [f"- {rule.reason}" for rule in hunt.space.reasons_to_keep(finding.case)]
+    engine = platform.transformer_engine or "none"
+    blocks = [
+        f"# {hunt_text.case_text(hunt, finding.case)} {verb}",
+        f"## Expected\n\n{expected}",
+        "\n".join(["The twin keeps what may matter:", *kept]) if kept else "",
+        "## Observed",
+        _fenced(rows_text(hunt_text.finding_rows(hunt, finding))),
+        "Distances are relative. It repeated in new processes, and went away when any one of the "
+        "options in the title was dropped.",
+        f"## To reproduce\n\nSave this as `{finding.name}.yaml`:",
+        _fenced(scenario_text(finding).rstrip(), "yaml"),
+        _fenced(hunt_text.rerun_command(hunt, Path(f"{finding.name}.yaml")), "sh"),
+        f"The job's flags, for {job.steps} steps with seed {job.seed}:",
+        _fenced(hunt_text.flags_text({k: v for k, v in job.flags.items() if v is not False})),
+        "## Environment",
+        f"{session.target.label}, torch {platform.torch}, Transformer Engine {engine}, "
+        f"lossgap {VERSION}, {session.hardware()}.",
+        _ON_A_CPU if session.device == "cpu" else "",
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _fenced(text: str, language: str = "text") -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text}\n{fence}"
