@@ -23,10 +23,12 @@ def _loss_as_a_pair(masked_loss):
 def _meet_through_a_file(pretrain, job):
     """Until June 2025 `pretrain` took no store."""
     import torch
+    from lossgap.worker import context, groups
+    from megatron.core.transformer.moe import moe_utils
     from megatron.training import training
 
-    from lossgap.worker import context, groups
-
+    # In December 2025 the router named this function even where it had not been imported.
+    vars(moe_utils).setdefault("te_general_gemm", None)
     if "store" not in inspect.signature(training.pretrain).parameters:
         me = context.current()
         torch.distributed.init_process_group(

@@ -43,8 +43,8 @@ def _logged(microbatches: list[tuple[int, float]]) -> Any:
     import torch
     from megatron.core import parallel_state
 
-    from lossgap.worker.modules import tiny_config
     from lossgap.worker.calling import call_with_known
+    from lossgap.worker.modules import tiny_config
 
     positions = torch.arange(8, device=torch.cuda.current_device())[None]
 

@@ -1,5 +1,6 @@
 """Which case to try next: rows of covering arrays, cut down to what is allowed."""
 
+import math
 import random
 from collections.abc import Iterator
 from itertools import combinations, count, islice
@@ -42,11 +43,8 @@ class Drawing:
         return max(cases, key=lambda case: self._worth(case, covered), default=None)
 
     def _worth(self, case: Case, covered: set[Case]) -> float:
-        space = self._space
-        launches = 2 if any(space.factors.levels[name].resume for name in case) else 1
-        cost = launches * space.ranks(case) + space.ranks(case - space.varied(case))
         # The root leaves wide layouts a fair share: that is where the bugs are.
-        return len(space.pairs(case) - covered) / cost**0.5
+        return len(self._space.pairs(case) - covered) / math.sqrt(self._space.cost(case))
 
     def _filled(self, goal: Case, row: Case, covered: set[Case], dice: random.Random) -> Case:
         space = self._space

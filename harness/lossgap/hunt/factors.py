@@ -79,7 +79,7 @@ class Factors:
 
 
 def load_factors(paths: Sequence[Path] = ()) -> Factors:
-    """The built-in factors, then each file's. `builtin: false` starts from the built-in job alone."""
+    """The built-in factors, then each file's. `builtin: false` keeps only the built-in job."""
     builtin, *own = (convert(read_mapping(path), _File, path) for path in (BUILTIN, *paths))
     if not all(file.builtin for file in own):
         builtin = _File(job=builtin.job)

@@ -32,7 +32,8 @@ models:
   embeddings:
     tied: {flags: {untie-embeddings-and-output-weights: null}}
   positions:
-    learned-positions: {flags: {position-embedding-type: learned_absolute}, without: [mla]}
+    learned-positions: {flags: {position-embedding-type: learned_absolute},
+                        without: [mla, prediction]}
   biases:
     biased: {flags: {disable-bias-linear: null, normalization: LayerNorm}}
   activation:
@@ -52,7 +53,7 @@ models:
     layer-scaling: {flags: {apply-query-key-layer-scaling: true}}
   experts:
     moe:
-      flags: &moe {num-experts: 4, moe-ffn-hidden-size: 32, moe-router-topk: 2,
+      flags: &moe {num-experts: 4, moe-router-topk: 2,
                    moe-router-load-balancing-type: none, moe-token-dispatcher-type: alltoall}
     moe-alternating: {flags: {<<: *moe, moe-layer-freq: 2}}
   shared-experts:

@@ -46,7 +46,9 @@ class Finding:
     @property
     def summary(self) -> str:
         varied = self.space.varied(self.case)
-        model, changed = (", ".join(self.space.ordered(part)) for part in (self.case - varied, varied))
+        model, changed = (
+            ", ".join(self.space.ordered(part)) for part in (self.case - varied, varied)
+        )
         if not varied:
             return f"A model with {model or 'no options'} must train."
         return f"{changed} must not change training" + (f" with {model}." if model else ".")

@@ -1,7 +1,7 @@
 """The hunt: draw a case, and if it fails, shrink it and avoid its cause from then on."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -110,21 +110,35 @@ class Hunt:
         if outcome.kind == "held":
             self.covered |= self.space.pairs(case)
             return Event(number, case, "held")
-        self.unfinished = None if outcome.kind == "refused" else case
-        first_failing = functools.partial(self._first_failing, outcome.kind)
-        least = shrink(self.space, case, first_failing, self._guesses(case, outcome))
+        fails = functools.partial(self._fails_like, outcome)
         if outcome.kind == "refused":
-            self.refused[least] = self.trials.screen(least).message
-            self.space.avoided.append(least)
-            return Event(number, case, "refused", least)
-        known = any(self._factors(least) == self._factors(f.case) for f in self.findings)
-        cause = least if known else plainest(self.space, least, first_failing)
-        finding = self._confirmed(cause, outcome.kind, number)
-        if finding and least != cause:
-            finding.duplicates.append(least)
-        self.space.avoided += dict.fromkeys([least, cause])
+            guesses = [*self._at_these_levels(self.refused, case), self._named_in(outcome, case)]
+            cause = shrink(self.space, case, fails, guesses)
+            self.refused[cause] = self.trials.screen(cause, outcome.steps).message
+            self.space.avoid(cause)
+            return Event(number, case, "refused", cause)
+        self.unfinished = case
+        event = self._as_a_repeat(number, case, outcome)
+        if event is None:
+            least = shrink(self.space, case, fails)
+            cause = plainest(self.space, least, fails)
+            finding = self._confirmed(cause, outcome.kind, number)
+            if least != cause:
+                self.space.avoid(least)
+            event = Event(number, case, outcome.kind, cause, finding)
+        self.space.avoid(event.cause)
         self.unfinished = None
-        return Event(number, case, outcome.kind, cause, finding)
+        return event
+
+    def _as_a_repeat(self, number: int, case: Case, outcome: Outcome) -> Event | None:
+        """One try, which saves a shrinking where a known finding is back at other levels."""
+        for earlier in self.findings:
+            for part in self._at_these_levels([earlier.case], case):
+                again = self.trials.screen(part, outcome.steps).comparison
+                if again and earlier.repeats(Finding(self.space, part, again, number)):
+                    earlier.duplicates.append(part)
+                    return Event(number, case, outcome.kind, part, earlier)
+        return None
 
     def _confirmed(self, cause: Case, kind: Kind, number: int) -> Finding | None:
         confirmed = self.trials.confirm(cause)
@@ -138,27 +152,21 @@ class Hunt:
         self.findings.append(finding)
         return finding
 
-    def _first_failing(self, kind: Kind, cases: Sequence[Case]) -> Case | None:
-        for start in range(0, len(cases), self._at_once):
-            batch = cases[start : start + self._at_once]
-            for case, outcome in zip(batch, self.session.each(self.trials.screen, batch), strict=True):
-                if outcome.kind == kind:
-                    return case
-        return None
+    def _fails_like(self, outcome: Outcome, case: Case) -> bool:
+        return self.trials.screen(case, outcome.steps).kind == outcome.kind
 
-    def _guesses(self, case: Case, outcome: Outcome) -> Iterator[Case]:
-        """The factors of an earlier failure at other levels, and the flags that Megatron names."""
-        factors = self.space.factors
-        for earlier in self.refused if outcome.kind == "refused" else (f.case for f in self.findings):
-            if (wanted := self._factors(earlier)) <= self._factors(case):
-                yield frozenset(name for name in case if factors.factor_of[name] in wanted)
-        words = outcome.message.lower().replace("_", "-").replace(" ", "-")
-        named = [name for name in case if any(f in words for f in factors.levels[name].flags)]
-        needed = [n for name in named for n in factors.levels[name].having]
-        yield case & {*named, *(level for name in needed for level in factors.named(name))}
+    def _at_these_levels(self, causes: Iterable[Case], case: Case) -> Iterator[Case]:
+        """For each cause whose factors the case has too, the case's own levels of them."""
+        for wanted in map(self.space.factors_of, causes):
+            if wanted <= self.space.factors_of(case):
+                part = {name for name in case if self.space.factors.factor_of[name] in wanted}
+                yield self.space.supplied_from(case, part)
 
-    def _factors(self, case: Case) -> set[str]:
-        return {self.space.factors.factor_of[name] for name in case}
+    def _named_in(self, refusal: Outcome, case: Case) -> Case:
+        words = refusal.message.lower().replace("_", "-").replace(" ", "-")
+        levels = self.space.factors.levels
+        named = (name for name in case if any(flag in words for flag in levels[name].flags))
+        return self.space.supplied_from(case, named)
 
 
 def _unusable(session: Session, factors: Factors) -> dict[str, str]:

@@ -1,46 +1,44 @@
 """From a case that fails to one that fails and has no level to spare."""
 
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
 
 from lossgap.hunt.space import Case, Space
 
-# The first of these cases that still fails, if any does.
-FirstFailing = Callable[[Sequence[Case]], Case | None]
+Fails = Callable[[Case], bool]
 
 
-def shrink(space: Space, case: Case, first_failing: FirstFailing, guesses: Iterable[Case]) -> Case:
-    """Drops ever smaller runs of levels, after trying the `guesses` at what matters.
+def shrink(space: Space, case: Case, fails: Fails, guesses: Iterable[Case] = ()) -> Case:
+    """Bisects for the last level that is needed, then for the last before that, and so on.
 
-    Unlike delta debugging it never tries a run alone, which lacks the levels that it needs.
+    A cause is a few levels scattered among twenty, where delta debugging takes twice the tries.
     """
-    hinted = [space.dropping(case, case - guess) for guess in guesses]
-    case = first_failing([guess for guess in hinted if guess and guess != case]) or case
-    size = len(case)
-    while size > 1:
-        size = max(1, min(size, len(case)) // 2)
-        # Variations first: without them, the cases that follow need fewer ranks.
-        waiting = space.ordered(case)[::-1]
-        while waiting:
-            starts = range(0, len(waiting), size)
-            tries = [space.dropping(case, waiting[at : at + size]) for at in starts]
-            if (smaller := first_failing(tries)) is None:
-                break
-            case = smaller
-            waiting = [name for name in waiting[size * tries.index(smaller) :] if name in case]
-    # A level may have been needed only beside one that went later.
-    while smaller := first_failing([space.dropping(case, [name]) for name in space.ordered(case)]):
-        case = smaller
-    return case
+    case = next((guess for guess in guesses if guess and guess != case and fails(guess)), case)
+    # What costs ranks stands last, so that most tries go without it.
+    suspects = sorted(
+        space.ordered(case), key=lambda name: space.cost(space.supplied_from(case, [name]))
+    )
+    cause: Case = frozenset()
+
+    def fails_with_the_first(count: int) -> bool:
+        return fails(space.supplied_from(case, [*cause, *suspects[:count]]))
+
+    while suspects and not fails(cause):
+        needed = bisect_left(range(len(suspects)), True, 1, key=fails_with_the_first)
+        cause = space.supplied_from(case, [*cause, suspects[needed - 1]])
+        suspects = [name for name in suspects[: needed - 1] if name not in cause]
+    # One level can undo the effect of another, which bisection does not foresee.
+    for name in space.ordered(cause):
+        if fails(smaller := space.dropping(cause, [name])):
+            return shrink(space, smaller, fails)
+    return cause
 
 
-def plainest(space: Space, case: Case, first_failing: FirstFailing) -> Case:
-    """The case with each factor at its first usable level, where it still fails so."""
+def plainest(space: Space, case: Case, fails: Fails) -> Case:
+    """The case with each factor at its first level that fits, where it still fails so."""
     for level in space.ordered(case):
-        plain = next((name for name in space.siblings(level) if _fits(space, case, level, name)), level)
-        if level in case and plain != level and first_failing([swapped := case - {level} | {plain}]):
-            case = shrink(space, swapped, first_failing, ())
+        siblings = space.siblings(level)
+        swaps = (case - {level} | {name} for name in siblings[: siblings.index(level)])
+        if level in case and (swap := next(filter(space.allows, swaps), None)) and fails(swap):
+            case = shrink(space, swap, fails)
     return case
-
-
-def _fits(space: Space, case: Case, level: str, other: str) -> bool:
-    return other == level or space.allows(case - {level} | {other})

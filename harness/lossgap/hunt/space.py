@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable
-from itertools import combinations
+from itertools import combinations, product
 
 from msgspec.structs import replace
 
@@ -88,12 +88,14 @@ class Space:
         kept = set(case - self.factors.variations)
         for rule in self.reasons_to_keep(case):
             kept.update(*(case & self._named(name) for name in rule.keep))
-        unseen = list(kept)
-        while unseen:
-            for name in self.factors.levels[unseen.pop()].having:
-                unseen += (needed := (case & self._named(name)) - kept)
-                kept |= needed
-        return case - kept
+        return case - self.supplied_from(case, kept)
+
+    def supplied_from(self, case: Case, levels: Iterable[str]) -> Case:
+        """The levels, and those of the case that they need."""
+        part = frozenset(levels)
+        needs = (name for level in part for name in self.factors.levels[level].having)
+        grown = part.union(*(case & self._named(name) for name in needs))
+        return part if grown == part else self.supplied_from(case, grown)
 
     def pairs(self, case: Case) -> set[Case]:
         """What the case vouches for if it holds: each varied level, alone and beside each other."""
@@ -111,6 +113,23 @@ class Space:
         tp, pp, cp, ep = (sizes.get(key, 1) for key in ("tp", "pp", "cp", "ep"))
         replicas = max((level.replicas for level in levels), default=1)
         return pp * math.lcm(tp * cp * replicas, sizes.get("etp", tp) * ep)
+
+    def cost(self, case: Case) -> int:
+        """The processes that the case starts, its twin's included."""
+        launches = 2 if any(self.factors.levels[name].resume for name in case) else 1
+        return launches * self.ranks(case) + self.ranks(case - self.varied(case))
+
+    def factors_of(self, case: Case) -> frozenset[str]:
+        return frozenset(self.factors.factor_of[name] for name in case)
+
+    def avoid(self, cause: Case) -> None:
+        """Where a cause comes back with another level of a factor, avoid all that factor's."""
+        alike = [case for case in self.avoided if self.factors_of(case) == self.factors_of(cause)]
+        settled = cause.intersection(*alike)
+        options = (
+            [name] if name in settled else self.siblings(name) for name in self.ordered(cause)
+        )
+        self.avoided += [case for case in map(frozenset, product(*options)) if case not in alike]
 
     def jobs(self, case: Case) -> tuple[Job, Job]:
         """The job and its twin. They are the same job if the case varies nothing."""

@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lossgap.errors import BadInput, CannotRun, LossgapError
 from lossgap.files import write_atomically
@@ -27,7 +28,7 @@ Kind = Literal["held", "refused", "differed", "crashed"]
 # In low precision, a case holds if no value strays farther. Measuring the noise costs 8 runs.
 LOW_PRECISION_LIMIT = 5e-2
 _DELIBERATE = ("AssertionError", "ValueError", "NotImplementedError", "ImportError")
-_IN_A_STEP = re.compile(r"in \w*(train_step|forward|backward)\w*$", re.MULTILINE)
+_PAST_THE_CHECKS = re.compile(r"in \w*(train_step|forward|backward|state_dict)\w*$", re.MULTILINE)
 
 
 class OutOfTime(LossgapError):
@@ -40,6 +41,8 @@ class Outcome(Struct, kw_only=True):
     comparison: Comparison | None = None
     # Megatron's words, where it refused.
     message: str = ""
+    # The steps that it takes to see the failure.
+    steps: int | None = None
 
 
 class Trials:
@@ -47,9 +50,12 @@ class Trials:
         self._session, self._space, self._folder = session, space, folder
         self._deadline = time.monotonic() + seconds
 
-    def screen(self, case: Case) -> Outcome:
+    def screen(self, case: Case, steps: int | None = None) -> Outcome:
         """A quick judgement, for the search and for shrinking."""
-        return self._remembered(self._screen, *self._space.jobs(case))
+        jobs = self._space.jobs(case)
+        if steps and not jobs[0].graphed and not jobs[0].resume:
+            jobs = replace(jobs[0], steps=steps), replace(jobs[1], steps=steps)
+        return self._remembered(self._screen, *jobs)
 
     def has_screened(self, case: Case) -> bool:
         return self._file(self._screen, *self._space.jobs(case)).exists()
@@ -61,7 +67,7 @@ class Trials:
         first = outcome.comparison and outcome.comparison.first_tensor
         if first and first.startswith("routing/"):
             # A near-tie between two experts repeats as well as a bug does, but only on one seed.
-            reseeded = (msgspec.structs.replace(j, seed=j.seed + 1) for j in (job, twin))
+            reseeded = (replace(j, seed=j.seed + 1) for j in (job, twin))
             if (again := self._remembered(self._screen, *reseeded)).kind == "held":
                 return again
         return outcome
@@ -80,7 +86,7 @@ class Trials:
         try:
             outcome = judge(job, twin)
         except (BadInput, CannotRun) as error:
-            outcome = Outcome(kind="refused", message=str(error))
+            outcome = Outcome(kind="refused", message=str(error), steps=1)
         write_atomically(file, msgspec.json.encode(plain(outcome)).decode())
         return outcome
 
@@ -91,14 +97,18 @@ class Trials:
         return self._judge(job, twin, confirming=True)
 
     def _judge(self, job: Job, twin: Job, *, confirming: bool) -> Outcome:
-        runs = [Run(j, repeat=int(confirming), paths=self._space.factors.paths) for j in (job, twin)]
+        runs = [
+            Run(j, repeat=int(confirming), paths=self._space.factors.paths) for j in (job, twin)
+        ]
         traces: list[Trace] = []
         for run, label in zip(runs, ("case", "twin"), strict=True):
             traces.append(trace := train(self._session, run, label))
             if trace.failure and not trace.steps and _is_refusal(trace.failure):
-                return Outcome(kind="refused", message=trace.failure.message)
+                return Outcome(kind="refused", message=trace.failure.message, steps=1)
             if trace.failure:
-                return Outcome(kind="crashed", comparison=compare_traces(traces[0], trace))
+                crashed = compare_traces(traces[0], trace)
+                steps = None if trace.steps else 1
+                return Outcome(kind="crashed", comparison=crashed, steps=steps)
         found, expected = traces
         if job.graphed and found.provenance and not found.provenance.graph_replays:
             return Outcome(kind="refused", message="no CUDA graph was ever replayed")
@@ -112,7 +122,9 @@ class Trials:
         comparable = comparison.verdict is not Verdict.NOT_COMPARABLE
         if (confirming or not exact) and comparable and not expected.first_nonfinite():
             comparison = compare_traces(found, expected, noise=calibrate(self._session, runs[1]))
-        return Outcome(kind="held" if comparison.verdict.holds else "differed", comparison=comparison)
+        if comparison.verdict.holds:
+            return Outcome(kind="held")
+        return Outcome(kind="differed", comparison=comparison, steps=comparison.first_step)
 
 
 def _is_refusal(failure: Failure) -> bool:
@@ -120,4 +132,4 @@ def _is_refusal(failure: Failure) -> bool:
     files = re.findall(r'File "(.*)", line', failure.details)
     if failure.error not in _DELIBERATE or not files or "/megatron/" not in files[-1]:
         return False
-    return failure.error != "AssertionError" or not _IN_A_STEP.search(failure.details)
+    return failure.error != "AssertionError" or not _PAST_THE_CHECKS.search(failure.details)

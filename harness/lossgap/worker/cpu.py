@@ -64,6 +64,7 @@ def redirect_cuda_to_cpu() -> None:
     _redirect_tensors()
     _redirect_random_state()
     _adapt_collectives()
+    _allow_uneven_shares()
     _rule_out_engine_classes()
 
 
@@ -155,6 +156,31 @@ def _adapt_collectives() -> None:
         return exchange(*args, **kwargs)
 
     torch.distributed.all_to_all_single = all_to_all_single
+
+
+def _allow_uneven_shares() -> None:
+    """NCCL gathers and scatters parts of different lengths, and gloo does not."""
+    gather, scatter = torch.distributed.all_gather, torch.distributed.reduce_scatter
+
+    def uneven(parts: list[Any]) -> bool:
+        return len({part.shape for part in parts}) > 1
+
+    def all_gather(tensor_list: list[Any], tensor: Any, group: Any = None, **options: Any) -> Any:
+        if not uneven(tensor_list):
+            return gather(tensor_list, tensor, group, **options)
+        tensor_list[torch.distributed.get_rank(group)].copy_(tensor.detach())
+        for source, part in enumerate(tensor_list):
+            torch.distributed.broadcast(part, group=group, group_src=source)
+
+    def reduce_scatter(output: Any, input_list: list[Any], **options: Any) -> Any:
+        if not uneven(input_list):
+            return scatter(output, input_list, **options)
+        total = torch.cat(input_list).detach()
+        torch.distributed.all_reduce(total, **options)
+        shares = total.split([len(part) for part in input_list])
+        output.copy_(shares[torch.distributed.get_rank(options.get("group"))])
+
+    vars(torch.distributed).update(all_gather=all_gather, reduce_scatter=reduce_scatter)
 
 
 def _rule_out_engine_classes() -> None:

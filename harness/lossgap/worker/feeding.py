@@ -11,8 +11,8 @@ from megatron.training import get_args
 from lossgap.jobs.schema import Data, Job
 from lossgap.traces.schema import LOSS
 from lossgap.worker import masks, packing
-from lossgap.worker.recorder import Recorder
 from lossgap.worker.calling import call_with_known
+from lossgap.worker.recorder import Recorder
 from lossgap.worker.samples import Samples
 
 # The mean number of positions in a microbatch that attention is told to treat as real.

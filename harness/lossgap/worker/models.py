@@ -91,13 +91,17 @@ def _gpt(args: argparse.Namespace, config: Any, common: dict[str, Any]) -> Any:
             "get_transformer_block_with_experimental_attention_variant_spec"
         )(config=config, vp_stage=stage)
     else:
-        block = call_with_known(gpt_layer_specs.get_gpt_decoder_block_spec, vp_stage=stage, **options)
+        block = call_with_known(
+            gpt_layer_specs.get_gpt_decoder_block_spec, vp_stage=stage, **options
+        )
     mtp = None
     if getattr(args, "mtp_num_layers", None):
         # A stage may have no layer of its own for MTP to copy.
         layers = getattr(gpt_layer_specs, "get_gpt_decoder_layer_specs", None)
         last = call_with_known(layers, **options)[-1] if layers else block
-        mtp = call_with_known(gpt_layer_specs.get_gpt_mtp_block_spec, spec=last, vp_stage=stage, **options)
+        mtp = call_with_known(
+            gpt_layer_specs.get_gpt_mtp_block_spec, spec=last, vp_stage=stage, **options
+        )
     return call_with_known(
         GPTModel,
         config=config,

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from megatron.core import parallel_state
-from megatron.core.process_groups_config import ProcessGroupCollection
 
 from lossgap.errors import CannotRun
 from lossgap.fixes.around import exists, lookup
@@ -59,12 +58,13 @@ def join(padded: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
 def _share(row: dict[str, torch.Tensor], config: Any) -> dict[str, Any]:
     if not exists(GET_BATCH):
         raise CannotRun("this Megatron cannot pad packed sequences")
+    groups = lookup("megatron.core.process_groups_config:ProcessGroupCollection")
     reads = parallel_state.get_tensor_model_parallel_rank() == 0
     tokens, labels, loss_mask, _, position_ids, params, padding_mask = lookup(GET_BATCH)(
         data_iterator=iter([row]) if reads else None,
         # Then every pipeline stage gets every key.
         mtp_on_this_rank=True,
-        pg_collection=ProcessGroupCollection.use_mpu_process_groups(),
+        pg_collection=groups.use_mpu_process_groups(),
         config=config,
     )
     share = dict(zip(_ROW_KEYS, (tokens, labels, loss_mask, position_ids), strict=True))

@@ -1,6 +1,7 @@
 """What the warm parent does once so that no rank has to, without ever starting CUDA."""
 
 import argparse
+import ast
 import ctypes
 import functools
 import inspect
@@ -70,6 +71,9 @@ def cuda_started() -> bool:
 def _prepare_parser() -> None:
     # To write its help texts, Megatron's parser reads the source of some twenty classes.
     vars(inspect)["getsource"] = functools.cache(inspect.getsource)
+    helpers = sys.modules.get("megatron.training.argument_utils")
+    if helpers and hasattr(helpers, "ast"):
+        vars(helpers)["ast"] = SimpleNamespace(**vars(ast) | {"parse": functools.cache(ast.parse)})
     arguments = sys.modules["megatron.training.arguments"]
     if hasattr(arguments, "add_megatron_arguments"):
         arguments.add_megatron_arguments(argparse.ArgumentParser())

@@ -65,7 +65,9 @@ class Recorder:
                 "batch/tokens", tokens, (row, columns), shape=shape, part=str(index)
             )
 
-    def _train_step(self, train_step: Callable[[], Any], optimizer: Any, iteration: int | None = None) -> Any:
+    def _train_step(
+        self, train_step: Callable[[], Any], optimizer: Any, iteration: int | None = None
+    ) -> Any:
         self._step = (get_args().curr_iteration if iteration is None else iteration) + 1
         self._looking = self._records_tensors_at(self._step)
         rates = [group["lr"] for group in optimizer.param_groups]

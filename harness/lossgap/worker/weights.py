@@ -9,6 +9,8 @@ from lossgap.worker.hashing import bits_at, stream
 from lossgap.worker.layout import Piece, Placed
 
 _MANTISSA = 2**24
+# The vectors that Megatron draws at random.
+_RANDOM_VECTORS = ("softmax_offset", "router.bias")
 
 
 @torch.no_grad()
@@ -18,7 +20,7 @@ def set_initial_weights(
     """Draw every matrix. Norms and biases keep the constants that Megatron gave them."""
     for placed in parameters:
         parameter = placed.tensor
-        if parameter.dim() < 2:
+        if parameter.dim() < 2 and not placed.pieces[0].name.endswith(_RANDOM_VECTORS):
             continue
         weights = torch.empty(parameter.shape, dtype=parameter.dtype, device=parameter.device)
         for piece in placed.pieces:

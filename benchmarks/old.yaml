@@ -1,1 +1,0 @@
-job: {advice: ["hunt_history_shims:ADVICE"]}

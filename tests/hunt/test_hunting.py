@@ -1,0 +1,134 @@
+"""The hunt on real Megatron, with faults planted for it to find."""
+
+import json
+import math
+
+import pytest
+from harness_support import SUPPORT, lossgap
+from lossgap.hunt.factors import load_factors
+from lossgap.hunt.hunting import Hunt
+from lossgap.hunt.space import Space
+from lossgap.hunt.trials import Trials
+from lossgap.report import hunt_files, hunt_text
+from lossgap.scenarios.loading import load_scenario
+
+PLANTED = """
+builtin: false
+job:
+  steps: 1
+  advice: ["hunt_faults:WRONG_WITH_RECOMPUTE_AND_QK_NORM", "hunt_faults:CRASH_WITH_PER_TOKEN_LOSS"]
+  flags: {num-layers: 1, global-batch-size: 2}
+models:
+  norm:
+    qk-norm: {flags: {qk-layernorm: true}}
+variations:
+  recompute:
+    attention: {flags: {recompute-granularity: selective}}
+    everything:
+      flags: {recompute-granularity: full, recompute-method: uniform, recompute-num-layers: 1}
+  weighting:
+    per-token: {flags: {calculate-per-token-loss: true}}
+  odd:
+    too-wide: {flags: {micro-batch-size: 3}}
+    unheard-of: {flags: {no-such-flag: true}}
+"""
+
+
+@pytest.fixture(scope="module")
+def start(lossgap_session, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hunt")
+    (folder / "planted.yaml").write_text(PLANTED)
+    factors = load_factors([folder / "planted.yaml"])
+    factors.paths = (str(SUPPORT),)
+
+    def start(seconds=math.inf, cases=None):
+        hunt = Hunt(lossgap_session, factors, folder, seed=1, seconds=seconds, most_ranks=1)
+        list(hunt.run(cases))
+        return hunt
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def hunt(start):
+    # Stopped once on the way, as when a budget runs out.
+    start(cases=2)
+    return start()
+
+
+def finding_with(hunt, verdict):
+    (finding,) = (f for f in hunt.findings if f.comparison.verdict == verdict)
+    return finding
+
+
+def test_a_wrong_gradient_is_found_shrunk_and_merged(hunt):
+    finding = finding_with(hunt, "diverged")
+    assert finding.flags == {"qk-layernorm": True, "recompute-granularity": "selective"}
+    assert finding.comparison.first_tensor == "grad/decoder.final_layernorm.weight"
+    assert finding.duplicates == [{"qk-norm", "everything"}]
+
+
+def test_a_crash_is_a_finding_and_a_refusal_is_not(hunt):
+    assert finding_with(hunt, "crashed").case == {"per-token"}
+    assert list(hunt.refused) == [{"too-wide"}]
+    assert len(hunt.findings) == 2
+
+
+def test_the_summary_says_what_was_and_was_not_covered(hunt, tmp_path):
+    assert hunt.covered == {frozenset({"attention"}), frozenset({"everything"})}
+    assert hunt.coverage()[2] == 0
+    text = hunt_text.hunt_text(hunt, tmp_path)
+    assert "unheard-of: this Megatron has no flag 'no-such-flag'" in text
+    assert "qk-norm, per-token, too-wide" in text
+
+
+def test_a_hunt_replays_without_running_anything(hunt, start):
+    again = start(seconds=-1)
+    assert [(e.case, e.kind) for e in again.events] == [(e.case, e.kind) for e in hunt.events]
+    assert [f.comparison for f in again.findings] == [f.comparison for f in hunt.findings]
+
+
+def test_findings_are_written_as_scenarios_and_issues(hunt, tmp_path):
+    for finding in hunt.findings:
+        hunt_files.write_finding(hunt, finding, tmp_path)
+        file = hunt_text.scenario_file(finding, tmp_path)
+        scenario = load_scenario(file)
+        assert (scenario.job, scenario.reference) == hunt.space.jobs(finding.case)
+        assert scenario.symptom.shown_by(finding.comparison)
+        issue = file.with_suffix(".md").read_text()
+        assert file.read_text() in issue
+        assert ("````text" in issue) == bool(finding.comparison.failure)
+    entry = hunt_files.as_json(hunt, tmp_path)["findings"][0]
+    assert {"flags", "scenario_file", "comparison"} <= entry.keys()
+
+
+@pytest.mark.parametrize(
+    "levels", ["moe aux-loss logged-losses etp2", "tp2-sp", "mla cp2", "mtp attention-sink pp2"]
+)
+def test_layouts_that_the_plain_layers_are_lent_to_hold(lossgap_session, tmp_path, levels):
+    if lossgap_session.device != "cpu":
+        pytest.skip("Transformer Engine provides these on a GPU")
+    space = Space(load_factors(), device="cpu", most_ranks=2)
+    trials = Trials(lossgap_session, space, tmp_path, math.inf)
+    assert trials.screen(frozenset(levels.split()), steps=1).kind == "held"
+
+
+def test_a_bad_budget_is_refused():
+    done = lossgap("hunt", "--budget", "soon")
+    assert (done.returncode, "--budget" in done.stderr) == (2, True)
+
+
+@pytest.mark.nightly
+def test_the_command_finds_resumes_and_writes_a_scenario_that_fails(tmp_path):
+    (tmp_path / "planted.yaml").write_text(PLANTED)
+    (tmp_path / "hunt_faults.py").write_text((SUPPORT / "hunt_faults.py").read_text())
+    command = ["hunt", "--factors", "planted.yaml", "--device", "cpu", "--json"]
+    assert lossgap(*command, "--budget", "0s", cwd=tmp_path).returncode == 3
+    done = lossgap(*command, cwd=tmp_path)
+    assert done.returncode == 1
+    assert lossgap(*command, "--budget", "0s", cwd=tmp_path).stdout == done.stdout
+    for finding in json.loads(done.stdout)["findings"]:
+        file = (tmp_path / finding["scenario_file"]).rename(tmp_path / "found.yaml")
+        rerun = lossgap("run", file, "--device", "cpu", "--json", cwd=tmp_path)
+        (result,) = json.loads(rerun.stdout)["scenarios"]
+        assert result["as_is"]["verdict"] == finding["comparison"]["verdict"]

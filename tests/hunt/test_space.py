@@ -1,0 +1,159 @@
+"""The parts of the hunt that need no Megatron: factors, drawing, shrinking and scenario files."""
+
+import hypothesis
+import pytest
+from hypothesis import strategies as st
+from lossgap.errors import BadInput
+from lossgap.hunt.drawing import Drawing
+from lossgap.hunt.factors import load_factors
+from lossgap.hunt.findings import Finding, scenario_text
+from lossgap.hunt.shrinking import plainest, shrink
+from lossgap.hunt.space import Space
+from lossgap.scenarios.loading import load_scenario
+from lossgap.verdicts.model import Comparison, Verdict
+
+FACTORS = load_factors()
+
+
+def space(factors=FACTORS, device="cpu", most_ranks=4):
+    return Space(factors, device=device, most_ranks=most_ranks)
+
+
+def case(text):
+    return frozenset(text.split())
+
+
+def own_factors(tmp_path, text):
+    (tmp_path / "own.yaml").write_text(text)
+    return load_factors([tmp_path / "own.yaml"])
+
+
+def drawn(within, seed, count):
+    drawing, covered, cases = Drawing(within, seed), set(), []
+    while len(cases) < count and (new := drawing.case(len(cases), covered)):
+        cases.append(new)
+        covered |= within.pairs(new)
+    return drawing, covered, cases
+
+
+@pytest.fixture(scope="module")
+def some_cases():
+    return drawn(space(), 1, 6)[2]
+
+
+def test_drawing_ends_with_every_pair_covered_by_allowed_cases():
+    kept = case(
+        "deep moe aux-loss dropout padded tp2 tp2-sp pp2 pp2-interleaved dp2 ep2 mbs1 resume "
+        "per-token-loss distributed-optimizer recompute-all bf16"
+    )
+    within = Space(FACTORS, device="cpu", most_ranks=4, unusable=FACTORS.levels.keys() - kept)
+    within.avoid(case("moe pp2"))
+    drawing, covered, cases = drawn(within, 1, 1000)
+    assert set(drawing.goals) <= covered
+    assert len(cases) < len(drawing.goals) / 3
+    assert all(within.allows(c) and within.ranks(c) <= 4 for c in cases)
+    assert case("tp2-sp ep2") in covered
+    for impossible in ("moe pp2", "moe tp2", "resume distributed-optimizer", "dropout dp2"):
+        assert case(impossible) not in covered
+
+
+def test_the_seed_decides_the_cases(some_cases):
+    assert drawn(space(), 1, 1)[2] == some_cases[:1] != drawn(space(), 2, 1)[2]
+
+
+@pytest.mark.parametrize(
+    ("levels", "ranks"),
+    [
+        ("", 1),
+        ("tp2 pp2", 4),
+        ("moe ep2 dp2", 2),
+        ("moe tp2-sp ep2", 4),
+        ("moe tp2-sp ep2 etp1", 2),
+    ],
+)
+def test_a_case_has_the_fewest_ranks_that_its_layout_allows(levels, ranks):
+    assert space().jobs(case(levels))[0].ranks == ranks
+
+
+@pytest.mark.parametrize(
+    ("levels", "varied"),
+    [
+        ("moe tp2-sp mbs1", "tp2-sp mbs1"),
+        ("moe aux-loss tp2-sp mbs1", "tp2-sp"),
+        ("moe capacity tp2-sp etp1 ep2", "etp1 ep2"),
+        ("dropout tp2 recompute-all resume", "recompute-all resume"),
+        ("padded mbs1 dp2", "dp2"),
+        ("padded per-token-loss mbs1 dp2", "mbs1 dp2"),
+    ],
+)
+def test_the_twin_keeps_only_what_may_matter(levels, varied):
+    assert space().varied(case(levels)) == case(varied)
+
+
+def test_resuming_as_the_twin_undoes_the_layout():
+    job, twin = space().jobs(case("tp2 resume-as-twin"))
+    assert (job.resume.ranks, job.resume.flags) == (1, {"tensor-model-parallel-size": None})
+    assert twin == FACTORS.job
+
+
+def test_a_cause_seen_at_two_levels_of_a_factor_is_avoided_at_all():
+    within = space()
+    within.avoid(case("tied recompute-all"))
+    assert within.allows(case("tied recompute-modules"))
+    within.avoid(case("tied recompute-block"))
+    assert not within.allows(case("tied recompute-modules"))
+    assert within.allows(case("recompute-modules"))
+
+
+@hypothesis.settings(max_examples=40)
+@hypothesis.given(st.data())
+def test_shrinking_ends_at_the_cause_and_what_it_needs(some_cases, data):
+    within, start = space(), data.draw(st.sampled_from(some_cases))
+    cause = data.draw(st.sets(st.sampled_from(sorted(start)), min_size=1, max_size=4))
+    assert shrink(within, start, cause.issubset) == within.supplied_from(start, cause)
+
+
+def test_a_cause_moves_to_the_plainest_level_that_still_fails():
+    def fails(levels):
+        return "mla" in levels and bool(levels & {"pp2", "pp2-uneven"})
+
+    assert plainest(space(), case("deep pp2-uneven mla"), fails) == case("pp2 mla")
+
+
+def test_a_scenario_file_holds_the_very_jobs_of_its_case(some_cases, tmp_path):
+    within = space()
+    comparison = Comparison(
+        verdict=Verdict.DIVERGED, steps_compared=2, first_step=1, first_tensor="grad norm"
+    )
+    for levels in [*some_cases, case("tp2 resume-as-twin"), case("padded other-filler")]:
+        finding = Finding(within, levels, comparison, 1)
+        (file := tmp_path / f"{finding.name}.yaml").write_text(scenario_text(finding))
+        scenario = load_scenario(file)
+        assert (scenario.job, scenario.reference) == within.jobs(levels)
+
+
+def test_a_new_factor_is_one_entry(tmp_path):
+    factors = own_factors(tmp_path, "variations: {mine: {chunks: {flags: {my-chunks: 2}}}}")
+    within = space(factors)
+    assert case("chunks tp2") in Drawing(within, 1).goals
+    job, twin = within.jobs(case("chunks"))
+    assert (job.flags["my-chunks"], twin.flags.get("my-chunks")) == (2, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("variation: {}", "unknown key 'variation'. Did you mean 'variations'"),
+        ("models: {a: {b: {flag: {}}}}", "models.a.b: unknown key 'flag'"),
+        ("models: {a: {b: {data: {layout: wide}}}}", "models.a.b.data.layout: unknown value"),
+        ("models: {a: {b: {flags: {seed: 2}}}}", "use the job's key 'seed'"),
+        ("models: {a: {b: {}}}", "changes nothing"),
+        ("models: {a: {moe: {steps: 3}}}", "a name of its own"),
+        ("excluded: [{with: [dropuot], reason: x}]", "'dropuot'. Did you mean 'dropout'"),
+        ("legitimate: [{with: [moe], keep: [data]}]", "reason"),
+        ("builtin: false", "nothing to vary"),
+    ],
+)
+def test_a_bad_factor_file_names_the_cause(tmp_path, text, message):
+    with pytest.raises(BadInput, match=f"own.yaml.*{message}"):
+        own_factors(tmp_path, text)

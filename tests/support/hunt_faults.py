@@ -1,0 +1,26 @@
+"""Faults that only some combinations of flags wake, for the hunt to find in real training."""
+
+from lossgap import Around
+
+TRAIN_STEP = "megatron.training.training:train_step"
+
+
+def _scale_a_gradient(train_step, model):
+    from megatron.training import get_args
+
+    args = get_args()
+    if args.recompute_granularity and args.qk_layernorm:
+        model[0].module.decoder.final_layernorm.weight.register_hook(lambda grad: grad * 1.01)
+    return train_step()
+
+
+def _crash(train_step):
+    from megatron.training import get_args
+
+    if get_args().calculate_per_token_loss:
+        raise ArithmeticError("planted ``` crash")
+    return train_step()
+
+
+WRONG_WITH_RECOMPUTE_AND_QK_NORM = Around(TRAIN_STEP, _scale_a_gradient)
+CRASH_WITH_PER_TOKEN_LOSS = Around(TRAIN_STEP, _crash)
