@@ -43,6 +43,11 @@ def numerical_env(device: Device, job_env: dict[str, str]) -> dict[str, str]:
     return inherited | _EVERYWHERE | _BY_DEVICE[device] | job_env
 
 
+def changes_results(variable: str) -> bool:
+    ours = (_EVERYWHERE, *_BY_DEVICE.values())
+    return variable.startswith(_NUMERICAL_PREFIXES) or any(variable in names for names in ours)
+
+
 def worker_env(
     target: Target, device: Device, job_env: dict[str, str], python: str | None = None
 ) -> dict[str, str]:

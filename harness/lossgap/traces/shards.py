@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from lossgap.traces.schema import KINDS, Fingerprint, Step, kind_of
+from lossgap.traces.schema import KINDS, LOSS, Fingerprint, Step, kind_of
 
 _DIGEST_MODULUS = 2**64
 
@@ -36,6 +36,8 @@ class RankStep(Struct):
     samples: int | None = None
     metrics: dict[str, float] = {}
     shards: list[Shard] = []
+    # For a loss that the ranks have not averaged among themselves: this rank's sum and count.
+    loss: tuple[float, float] | None = None
 
 
 def notes_file(folder: Path, rank: int) -> Path:
@@ -76,6 +78,9 @@ def _merge_step(number: int, notes: list[tuple[int, RankStep]]) -> Step:
         metrics = note.metrics | metrics
         for shard in note.shards:
             held[shard.name].append((rank, shard))
+    losses = [note.loss for _, note in notes if note.loss]
+    if count := sum(count for _, count in losses):
+        metrics = {LOSS: sum(total for total, _ in losses) / count} | metrics
     tensors = {name: _merge_tensor(held[name]) for name in _causal_order(held)}
     return Step(step=number, samples=notes[0][1].samples, metrics=metrics, tensors=tensors)
 

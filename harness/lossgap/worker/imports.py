@@ -4,13 +4,24 @@ import importlib
 import sys
 import typing
 import warnings
+from typing import Any
 
 import typing_extensions
 
+_WARN = warnings.warn
+
+
+def _warn(
+    message: Any, category: Any = None, stacklevel: int = 1, source: Any = None, **_: Any
+) -> None:
+    _WARN(message, category, max(stacklevel, 1) + 1, source)
+
 
 def import_target(device: str, module: str = "megatron.training.training") -> None:
-    # The only thing in Megatron's training code that needs Python 3.12.
+    # The only things in Megatron's training code that need Python 3.12.
     vars(typing).setdefault("override", typing_extensions.override)
+    if sys.version_info < (3, 12):
+        vars(warnings)["warn"] = _warn
     if device == "cpu":
         # Megatron would otherwise pick Transformer Engine's optimizer and norms, which need CUDA.
         for gpu_only in ("transformer_engine", "apex"):

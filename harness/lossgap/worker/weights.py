@@ -35,6 +35,18 @@ def set_initial_weights(
             parameter.clear_high_precision_init_val()
 
 
+@torch.no_grad()
+def nudge_weights(parameters: Iterable[Placed], perturbation: int) -> None:
+    """Move the matrices that a model already has by at most one rounding step."""
+    for placed in parameters:
+        if placed.tensor.dim() > 1:
+            weights = placed.tensor.detach().contiguous().clone()
+            for piece in placed.pieces:
+                bits = bits_at(_positions(piece, weights.device), stream(perturbation, piece.name))
+                piece.within(weights).copy_(_nudged(piece.within(weights), bits))
+            placed.tensor.copy_(weights)
+
+
 def _positions(piece: Piece, device: torch.device) -> torch.Tensor:
     rows, columns = piece.rows_and_columns(device)
     return (rows[:, None] * piece.shape[-1] + columns).view(piece.size)
