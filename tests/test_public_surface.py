@@ -10,6 +10,7 @@ def test_the_exports_are_exactly_the_promised_ones():
         "Defect",
         "Fix",
         "LossgapError",
+        "Recorder",
         "Verdict",
         "compare",
         "load_trace",

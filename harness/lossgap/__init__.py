@@ -12,9 +12,20 @@ if TYPE_CHECKING:
     from lossgap.fixes.model import Defect, Fix
     from lossgap.traces.storage import load_trace
     from lossgap.verdicts.model import Verdict
+    from lossgap.worker.own_loop import Recorder
 
 __version__ = VERSION
-__all__ = ["Around", "Defect", "Fix", "LossgapError", "Verdict", "compare", "load_trace", "run"]
+__all__ = [
+    "Around",
+    "Defect",
+    "Fix",
+    "LossgapError",
+    "Recorder",
+    "Verdict",
+    "compare",
+    "load_trace",
+    "run",
+]
 
 # Imported on first use, so that the command line and pytest start at once.
 _HOMES = {
@@ -22,6 +33,7 @@ _HOMES = {
     "Defect": "lossgap.fixes.model",
     "Fix": "lossgap.fixes.model",
     "LossgapError": "lossgap.errors",
+    "Recorder": "lossgap.worker.own_loop",
     "Verdict": "lossgap.verdicts.model",
     "compare": "lossgap.api",
     "load_trace": "lossgap.traces.storage",

@@ -1,51 +1,121 @@
 """`lossgap record`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lossgap.cli.common import Device, Json, Target, print_json, sessions
 from lossgap.errors import BadInput, ExitCode
 
+if TYPE_CHECKING:
+    from lossgap.traces.schema import Trace
+
 
 def record(
-    job_file: Annotated[Path, typer.Argument(metavar="JOB", help="A job, as a YAML file.")],
+    what: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="JOB | -- COMMAND...",
+            help="A job, as a YAML file, or the command that starts your own training.",
+        ),
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The trace file to write.")],
     target: Target = None,
     device: Device = None,
     calibrate: Annotated[
         bool,
-        typer.Option("--calibrate", help="Also measure the job's noise, with eight more runs."),
+        typer.Option("--calibrate", help="Also measure the noise, with eight more runs."),
     ] = False,
+    tensors_every: Annotated[
+        int | None,
+        typer.Option(min=0, help="Fingerprint tensors every so many steps; 0 never. Default: 1."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Train one job and write its trace."""
-    from lossgap.files import make_folder
-    from lossgap.jobs.loading import load_job
-    from lossgap.launch import runs
-    from lossgap.traces.storage import save_trace
+    """Train one job, or run your own script unmodified, and write its trace."""
+    import shutil
 
-    run = runs.Run(load_job(job_file), paths=(str(job_file.resolve().parent),))
-    if output.is_dir():
-        raise BadInput(f"{output} is a folder; name the trace file")
-    make_folder(output.parent)
-    with sessions([target], device) as (session,):
-        trace = runs.train(session, run, job_file.name)
-        broken = trace.first_nonfinite()
-        if calibrate and not (trace.failure or broken):
-            trace.noise = runs.calibrate(session, run)
-    if trace.failure and output.exists():
-        # A crash must not cost the user a good trace of the same name.
-        output = output.with_suffix(".crashed.json")
-    save_trace(trace, output)
+    from lossgap.recording.notes import check_output, save_recording
+
+    check_output(output)
+    if len(what) > 1 and what[0].endswith((".yaml", ".yml")):
+        raise BadInput(f"{what[1]}: record takes one job, or a command after --")
+    if len(what) == 1 and (what[0].endswith((".yaml", ".yml")) or not shutil.which(what[0])):
+        trace = _of_job(Path(what[0]), target, device, calibrate, tensors_every)
+    else:
+        trace = _of_command(what, output, target, device, calibrate, tensors_every, as_json)
+    output = save_recording(trace, output)
     if as_json:
         print_json(trace=str(output), steps=len(trace.steps), failure=trace.failure)
-    elif trace.failure:
-        print(f"{trace.failure.details}\ncrashed after {len(trace.steps)} steps: {trace.failure}")
     else:
-        first, *_, last = [*trace.curve().values()] * 2
-        print(f"{output}: {len(trace.steps)} steps, loss {first:.6f} to {last:.6f}")
-        if broken:
-            print(f"{broken[1]} is NaN or infinite at step {broken[0]}")
-    raise typer.Exit(ExitCode.FINDING if trace.failure or broken else ExitCode.HOLDS)
+        print(_summary(trace, output))
+    broken = trace.failure or trace.first_nonfinite()
+    raise typer.Exit(ExitCode.FINDING if broken else ExitCode.HOLDS)
+
+
+def _of_job(
+    file: Path, target: str | None, device: str | None, calibrate: bool, tensors_every: int | None
+) -> "Trace":
+    from lossgap.jobs.loading import load_job, vary
+    from lossgap.launch import runs
+
+    job = load_job(file)
+    if tensors_every is not None:
+        job = vary(job, tensors_every=tensors_every)
+    run = runs.Run(job, paths=(str(file.resolve().parent),))
+    with sessions([target], device) as (session,):
+        trace = runs.train(session, run, file.name)
+        if calibrate and not (trace.failure or trace.first_nonfinite()):
+            trace.noise = runs.calibrate(session, run)
+    return trace
+
+
+def _of_command(
+    command: list[str],
+    output: Path,
+    target: str | None,
+    device: str | None,
+    calibrate: bool,
+    tensors_every: int | None,
+    quiet: bool,
+) -> "Trace":
+    from lossgap.launch.machine import choose_device
+    from lossgap.recording.command import calibrate_command, record_command
+    from lossgap.recording.notes import Settings, save_recording
+    from lossgap.targets.resolving import resolve_target
+
+    # Unless told otherwise, the script finds its own Megatron and its own device.
+    root = resolve_target(target).root if target not in (None, "installed") else None
+    settings = Settings(
+        device=device and choose_device(device),
+        target_root=str(root) if root else None,
+        tensors_every=1 if tensors_every is None else tensors_every,
+    )
+    trace = record_command(command, settings, output.parent, quiet=quiet)
+    if calibrate and not (trace.failure or trace.first_nonfinite()):
+        # The run is worth keeping even if its reruns fail.
+        save_recording(trace, output)
+        trace.noise = calibrate_command(command, settings, output.parent, trace)
+    return trace
+
+
+def _summary(trace: "Trace", output: Path) -> str:
+    from lossgap.traces.schema import kind_of
+
+    if trace.failure:
+        crash = f"{output}: crashed after {len(trace.steps)} steps: {trace.failure}"
+        return f"{trace.failure.details}\n{crash}".lstrip()
+    losses = list(trace.curve().values())
+    course = f"loss {losses[0]:.6f} to {losses[-1]:.6f}" if losses else "no loss was seen"
+    lines = [f"{output}: {len(trace.steps)} steps, {course}"]
+    if broken := trace.first_nonfinite():
+        lines.append(f"{broken[1]} is NaN or infinite at step {broken[0]}")
+    weights = [
+        [tensor.digest for name, tensor in step.tensors.items() if kind_of(name) == "param"]
+        for step in trace.steps
+        if step.tensors
+    ]
+    if len(weights) > 1 and all(each == weights[0] for each in weights):
+        lines.append("no parameter changed from step to step: the optimizer updates nothing")
+    return "\n".join(lines)

@@ -89,9 +89,12 @@ class Recorder:
             metrics[GRAD_NORM] = float(result[_GRAD_NORM_IN_RESULT])
         if rates:
             metrics[LEARNING_RATE] = float(max(rates))
-        samples = self._step * get_current_global_batch_size()
+        samples = self._samples_so_far()
         append_note(self._notes, RankStep(self._step, samples, metrics, self._collector.take()))
         return result
+
+    def _samples_so_far(self) -> int:
+        return self._step * int(get_current_global_batch_size())
 
     def _evaluate(self, evaluate: Callable[[], Any]) -> Any:
         result = evaluate()

@@ -21,7 +21,7 @@ class ModelState:
 
     def add_gradients(self, collector: Collector) -> None:
         for placed in self.parameters:
-            gradient = getattr(placed.tensor, "main_grad", None)
+            gradient = getattr(placed.tensor, "main_grad", placed.tensor.grad)
             optimizer, owned = self._owner(placed.tensor)
             if gradient is not None and optimizer:
                 share = gradient.view(-1)[owned] if owned else gradient
@@ -77,15 +77,20 @@ def _master(parameter: Any) -> Any:
     return parameter if master is None else master
 
 
+def _inner(optimizer: Any) -> Any:
+    """Megatron's optimizers wrap one of torch's, which a user's own loop may use bare."""
+    return getattr(optimizer, "optimizer", optimizer)
+
+
 @functools.cache
 def _updated_by(optimizer: Any) -> set[Any]:
-    return {master for group in optimizer.optimizer.param_groups for master in group["params"]}
+    return {master for group in _inner(optimizer).param_groups for master in group["params"]}
 
 
 def _state_of(optimizer: Any, parameter: Any, owned: slice | None) -> Any:
     if owned:
         return optimizer._get_main_param_and_optimizer_states(parameter)
-    return optimizer.optimizer.state.get(_master(parameter), {})
+    return _inner(optimizer).state.get(_master(parameter), {})
 
 
 @functools.cache
