@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from lossgap.cli import bisect, compare, doctor, golden, hunt, listing, nightly, probe, record, run
+from lossgap.cli.importing import import_scenario
 from lossgap.errors import ExitCode, LossgapError
 from lossgap.version import VERSION
 
@@ -21,6 +22,7 @@ app.command("list")(listing.list_scenarios)
 app.command("run")(run.run)
 app.command("probe")(probe.probe)
 app.command("record")(record.record)
+app.command("import")(import_scenario)
 app.command("compare")(compare.compare)
 app.add_typer(golden.app, name="golden")
 app.command("bisect")(bisect.bisect)

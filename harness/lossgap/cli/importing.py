@@ -1,0 +1,68 @@
+"""`lossgap import`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lossgap.cli.common import Json, Target, print_json, sessions
+from lossgap.errors import BadInput
+
+
+def import_scenario(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help="A launch script or command, a log, or a model_config.yaml; - to pipe."
+        ),
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The scenario file to write. Default: print it."),
+    ] = None,
+    variables: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A variable that the file reads."),
+    ] = None,
+    max_ranks: Annotated[int, typer.Option(min=1, help="The most ranks that it may use.")] = 8,
+    target: Target = None,
+    device: Annotated[
+        str | None,
+        typer.Option(help="cpu leaves out what needs a GPU. Default: keep every feature."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Turn your own training set-up into a small scenario. The file is never executed."""
+    from lossgap.files import write_atomically
+    from lossgap.importing.importing import import_setup
+    from lossgap.importing.options import options_of
+    from lossgap.importing.setups import read_setup
+    from lossgap.launch.machine import choose_device
+
+    if wrong := [entry for entry in variables or () if "=" not in entry]:
+        raise BadInput(f"--set takes NAME=VALUE, not '{wrong[0]}'")
+    chosen = choose_device(device) if device else None
+    file = Path("/dev/stdin") if str(file) == "-" else file
+    setup = read_setup(file, dict(entry.split("=", 1) for entry in variables or ()))
+    if output and output.exists() and output.samefile(file):
+        raise BadInput(f"{output} is the file to import; name another for the scenario")
+    with sessions([target], "cpu") as (session,):
+        options, label = options_of(session), session.target.label
+    imported = import_setup(setup, file, options, label, device=chosen, most_ranks=max_ranks)
+    if output:
+        write_atomically(output, imported.text())
+    if as_json:
+        print_json(
+            scenario_file=output and str(output),
+            scenario=imported.scenario,
+            changes=imported.changes,
+            notes=imported.notes,
+        )
+    elif output:
+        needs = f", needs {', '.join(imported.needs)}" if imported.needs else ""
+        rerun = ["lossgap", "run", str(output), *(["--target", target] if target else [])]
+        print(*imported.account(), sep="\n")
+        print(f"\n{output}: {imported.ranks} ranks against one{needs}. Next: {shlex.join(rerun)}")
+    else:
+        print(imported.text(), end="")

@@ -1,0 +1,59 @@
+"""A job's flags while they are being changed, with the reason for each change."""
+
+from fnmatch import fnmatchcase
+from typing import Any
+
+from msgspec import Struct
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """None is not set. With `lost`, the scenario lacks a feature of the original."""
+
+    flag: str
+    before: Any
+    after: Any
+    reason: str
+    lost: bool = False
+
+
+class Draft:
+    def __init__(self, flags: dict[str, Any]) -> None:
+        self.flags = flags
+        self._changes: dict[str, Change] = {}
+
+    @property
+    def changes(self) -> list[Change]:
+        return [change for change in self._changes.values() if change.before != change.after]
+
+    def number(self, flag: str, default: int = 1) -> int:
+        return int(self.flags.get(flag) or default)
+
+    def matching(self, patterns: str) -> list[str]:
+        """`patterns` are names and globs, apart by blanks. `name=value` matches one value."""
+        return [
+            flag
+            for flag, value in self.flags.items()
+            if any(
+                fnmatchcase(f"{flag}={value}" if "=" in pattern else flag, pattern)
+                for pattern in patterns.split()
+            )
+        ]
+
+    def set(self, flag: str, value: Any, reason: str, *, lost: bool = False) -> None:
+        if value != self.flags.get(flag):
+            self.record(flag, self.flags.get(flag), value, reason, lost=lost)
+            self.flags[flag] = value
+            if value is None:
+                del self.flags[flag]
+
+    def replace(self, patterns: str, value: Any, reason: str, *, lost: bool = False) -> None:
+        for flag in self.matching(patterns):
+            self.set(flag, value, reason, lost=lost)
+
+    def drop(self, patterns: str, reason: str, *, lost: bool = False) -> None:
+        self.replace(patterns, None, reason, lost=lost)
+
+    def record(self, key: str, before: Any, after: Any, reason: str, *, lost: bool = False) -> None:
+        """Also for what is no flag, such as the number of ranks."""
+        before = self._changes[key].before if key in self._changes else before
+        self._changes[key] = Change(flag=key, before=before, after=after, reason=reason, lost=lost)

@@ -1,0 +1,130 @@
+"""From a set-up to the text of its scenario."""
+
+import textwrap
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lossgap.errors import BadInput
+from lossgap.fixes.model import Need
+from lossgap.importing import devices, layouts, sizes, twins
+from lossgap.importing.drafts import Change, Draft
+from lossgap.importing.options import Option
+from lossgap.importing.selecting import SURROUNDINGS, select
+from lossgap.importing.setups import Setup
+from lossgap.launch.machine import Device, choose_device
+
+MOST_RANKS = 8
+_WIDTH = 100
+
+
+class _Dumper(yaml.SafeDumper):
+    """Lists stay on one line."""
+
+
+_Dumper.add_representer(
+    list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imported:
+    scenario: dict[str, Any]
+    ranks: int
+    needs: list[Need]
+    changes: list[Change]
+    notes: list[str]
+
+    def account(self) -> list[str]:
+        """What was changed and why, in lines. What is no longer tested comes first."""
+
+        def heading(change: Change) -> tuple[bool, bool, str]:
+            return not change.lost, change.reason == SURROUNDINGS, change.reason
+
+        lines = []
+        for (kept, brief, reason), group in groupby(sorted(self.changes, key=heading), heading):
+            lines.append(
+                f"{reason[0].upper()}{reason[1:]}:" if kept else f"NOT TESTED, as {reason}:"
+            )
+            # Only names here: paths and accounts do not belong in a file that gets shared.
+            entries = [c.flag if brief or c.after is None else _entry(c) for c in group]
+            lines += _wrapped(", ".join(entry.replace(" ", "\u00a0") for entry in entries), "  ")
+        for note in self.notes:
+            lines += _wrapped(f"Note: {note}.", "")
+        return [line.replace("\u00a0", " ") for line in lines]
+
+    def text(self) -> str:
+        comments = "".join(f"# {line}\n" for line in self.account())
+        return comments + yaml.dump(self.scenario, Dumper=_Dumper, sort_keys=False, width=_WIDTH)
+
+
+def import_setup(
+    setup: Setup,
+    source: Path,
+    options: list[Option],
+    target: str,
+    *,
+    device: Device | None = None,
+    most_ranks: int = MOST_RANKS,
+) -> Imported:
+    """With no `device`: for this machine, unless a feature would be lost for want of a GPU."""
+    try:
+        draft = select(setup, options, target)
+        devices.drop_what_cannot_run(draft)
+        on_cpu = _fits_cpu(draft, device, setup.notes)
+        if on_cpu:
+            devices.fit_to_cpu(draft)
+        sizes.shrink_widths(draft)
+        layout = layouts.shrink_layout(draft, setup.ranks, most_ranks)
+    except BadInput as error:
+        raise BadInput(f"{source}: {error}") from None
+    job: dict[str, Any] = {"ranks": layout.ranks, "steps": sizes.shorten_schedule(draft)}
+    reference: dict[str, Any] = {"ranks": 1}
+    twins.make_comparable(draft, layout)
+    if setup.resumes and on_cpu and draft.matching("use-distributed-optimizer"):
+        reason = "on a CPU the distributed optimizer cannot load its state"
+        draft.record("resume", True, None, reason, lost=True)
+    elif setup.resumes:
+        job["resume"], reference["resume"] = {"at": job["steps"] // 2}, None
+    if "resume" not in job:
+        draft.drop("*ckpt*", SURROUNDINGS)
+    needs = [] if on_cpu else devices.needs_on_gpu(draft)
+    name = source.absolute().parent.name if source.stem == "model_config" else source.name
+    scenario = {
+        "format": 1,
+        "summary": f"The set-up of {name}, shrunk, trains like its plain one-rank twin.",
+        **({"needs": needs} if needs else {}),
+        "job": job | {"flags": draft.flags},
+        "reference": reference | {"flags": twins.twin_of(draft, layout)},
+    }
+    return Imported(
+        scenario=scenario, ranks=layout.ranks, needs=needs, changes=draft.changes, notes=setup.notes
+    )
+
+
+def _fits_cpu(draft: Draft, device: Device | None, notes: list[str]) -> bool:
+    features = devices.gpu_features(draft)
+    if device == "cuda" or (device is None and choose_device(None) == "cuda"):
+        return False
+    if devices.only_for_gpus(draft):
+        notes.append("the layers of this model exist only for GPUs")
+        return False
+    if features and device is None:
+        notes.append(f"it needs a GPU for {', '.join(features)}; --device cpu leaves those out")
+        return False
+    return True
+
+
+def _entry(change: Change) -> str:
+    before = "unset" if change.before is None else change.before
+    return f"{change.flag} {before!s:.40} -> {change.after}"
+
+
+def _wrapped(text: str, indent: str) -> list[str]:
+    printable = "".join(c if c.isprintable() or c == "\u00a0" else " " for c in text)
+    return textwrap.wrap(
+        printable, _WIDTH - 2, initial_indent=indent, subsequent_indent="  ", break_on_hyphens=False
+    )
