@@ -76,7 +76,7 @@ def shrink_layout(draft: Draft, ranks: int | None, most: int) -> Layout:
 
 
 def _degrees(draft: Draft, ranks: int | None) -> dict[str, int]:
-    degrees = {kind: draft.number(kind) for kind in DEPENDENTS}
+    degrees = {kind: draft.flags.get(kind, 1) for kind in DEPENDENTS}
     if negative := [kind for kind, degree in degrees.items() if degree < 1]:
         raise BadInput(f"--{negative[0]} must be at least 1")
     experts = draft.number("num-experts", 0)
