@@ -7,8 +7,8 @@ on the fix, and the bug counts as found only if one of them holds there. Commits
 `six` and `regex`.
 
 An old commit also has the bugs that were fixed later, and shrinking each again would take most of
-the time. So a hunt avoids what failed on newer commits, and what hunt_known.yaml lists for the newest
-release. Those have the fix, and so cannot point to its bug.
+the time. So a hunt avoids what failed on newer commits, and what hunt_known.yaml lists for the
+newest release. Those have the fix, and so cannot point to its bug.
 """
 
 import argparse

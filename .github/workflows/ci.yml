@@ -35,9 +35,11 @@ jobs:
       - uses: actions/checkout@v4
       - run: |
           python3 -m venv --system-site-packages .venv
-          .venv/bin/pip install --editable .
+          .venv/bin/pip install --editable '.[dev]'
+      # Left out: what needs a Blackwell GPU or Megatron-Bridge.
       - run: >-
-          .venv/bin/pytest -m 'gpu and not nightly' -k 'not blackwell'
+          .venv/bin/pytest -m 'gpu and not nightly'
+          -k 'not mxfp8-param-gather and not mxfp8-gather-guard'
           --lossgap-no-skip --lossgap-out out --junitxml junit.xml
       - uses: actions/upload-artifact@v4
         if: always()

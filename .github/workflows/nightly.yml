@@ -21,7 +21,7 @@ jobs:
       - name: Install
         run: |
           python3 -m venv --system-site-packages .venv
-          .venv/bin/pip install --editable .
+          .venv/bin/pip install --editable '.[dev]'
       - name: Fetch Megatron-LM
         # Outside the workspace, which each run empties: the history has to outlive it.
         run: |
@@ -40,6 +40,11 @@ jobs:
       - name: Run the long tests
         if: ${{ !cancelled() }}
         run: .venv/bin/pytest -m nightly --junitxml out/junit.xml
+      - name: Search the properties
+        if: ${{ !cancelled() }}
+        run: >-
+          .venv/bin/pytest -m property --lossgap-target "$STATE/Megatron-LM@main"
+          --lossgap-profile nightly --lossgap-seed "$GITHUB_RUN_NUMBER" --junitxml out/properties.xml
       - uses: actions/upload-artifact@v4
         if: always()
         with:

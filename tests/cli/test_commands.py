@@ -57,3 +57,9 @@ def test_doctor_shows_why_a_target_cannot_train(tmp_path):
     assert done.returncode == 125
     assert "cannot be imported here" in done.stdout
     assert not list(tmp_path.rglob("__pycache__"))
+
+
+def test_a_name_that_the_locale_cannot_spell_does_not_cost_the_verdict(tmp_path):
+    (tmp_path / "naive.yaml").write_text("summary: naïve\njob: {base: tiny-dense}", "utf-8")
+    done = lossgap("list", tmp_path, "--device", "cpu", env={"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, "na\\xefve" in done.stdout) == (0, True)

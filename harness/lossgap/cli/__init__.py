@@ -1,5 +1,6 @@
 """The `lossgap` command. Each one imports what it needs when it runs, so `--help` is instant."""
 
+import io
 import signal
 import sys
 import traceback
@@ -53,6 +54,9 @@ def _root(
 def main() -> None:
     # Leave as on Ctrl-C, so that temporary files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the locale cannot spell must not cost the verdict.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with bisect.codes_for_git(sys.argv):
         _run_app()
 

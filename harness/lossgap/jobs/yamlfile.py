@@ -53,7 +53,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
         found = "nothing" if document is None else f"a {type(document).__name__}"
         raise BadInput(f"{path}: expected keys and values, found {found}")
     version = document.pop("format", 1)
-    if version != 1:
+    if version not in (1, "1"):
         raise BadInput(f"{path}: format: {version!r} is unknown; this lossgap reads format 1")
     return document
 
