@@ -97,12 +97,18 @@ def weigh_by_tokens(process: Callable[[], Any], loss_mask: Any, config: Any) -> 
     counts = torch.stack([_mask_at(d, loss_mask).sum() for d in range(config.mtp_num_layers)])
 
     def weighted(
-        save: Callable[..., None], layer_number: int, loss: Any = None, loss_sum: Any = None
+        save: Callable[..., None],
+        layer_number: int,
+        loss: Any = None,
+        loss_sum: Any = None,
+        ce_loss: Any = None,
     ) -> None:
         name, value = ("loss_sum", loss_sum) if loss is None else ("loss", loss)
         if layer_number == 0:
             _token_counts.append(counts)
-        save(**{name: value * counts[layer_number]})
+        # The logger scales this second figure by one number, and ours has one for each depth.
+        dropped = {} if ce_loss is None else {"ce_loss": None}
+        save(**{name: value * counts[layer_number]}, **dropped)
 
     with Around(SAVE, weighted).applied():
         return process()

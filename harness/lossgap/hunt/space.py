@@ -107,7 +107,7 @@ class Space:
 
     def ranks(self, case: Case) -> int:
         levels = [self.factors.levels[name] for name in self.ordered(case)]
-        sizes = {}
+        sizes: dict[str, int] = {}
         for flags in (self.factors.job.flags, *(level.flags for level in levels)):
             sizes |= {key: int(str(flags[flag])) for key, flag in _SIZES.items() if flags.get(flag)}
         tp, pp, cp, ep = (sizes.get(key, 1) for key in ("tp", "pp", "cp", "ep"))

@@ -63,10 +63,11 @@ def issue_text(hunt: Hunt, finding: Finding) -> str:
     session, platform = hunt.session, hunt.session.platform()
     verb = "crashes" if finding.comparison.failure else "changes the result"
     changes = hunt_text.flags_text(changed(twin.flags, job.flags))
+    restart = "save, then load" if job.resume else ""
     expected = (
         "Two runs from the same weights and data should agree up to rounding. The job has "
         f"{job.ranks} rank(s) and its twin {twin.ranks}; the job's other changes are:\n\n"
-        + _fenced("\n".join(filter(None, [changes, job.resume and "save, then load"])) or "none")
+        + _fenced("\n".join(filter(None, [changes, restart])) or "none")
         if job != twin
         else "Megatron accepts these flags, so it should train with them."
     )

@@ -185,7 +185,7 @@ def _allow_uneven_shares() -> None:
 
 def _rule_out_engine_classes() -> None:
     # Without Transformer Engine their classes are stand-ins, on which `isinstance` fails.
-    stand_ins = {
+    stand_ins: dict[str, dict[str, Any]] = {
         "multi_token_prediction": {"is_inference_column_parallel_linear": lambda _: False},
         "multi_latent_attention": {"QuantizedTensor": ()},
     }
