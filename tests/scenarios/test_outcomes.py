@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from lossgap.errors import ExitCode
+from lossgap.report.scenario_text import result_text
 from lossgap.scenarios.loading import find_scenarios
 from lossgap.scenarios.results import ScenarioResult, decide, worst
 from lossgap.scenarios.schema import KnownFailure, Symptom
@@ -67,6 +68,17 @@ def test_a_required_fix_is_no_longer_a_known_failure(as_is, outcome):
     result = ScenarioResult(scenario=UNRELEASED, target=TARGET, device="cpu", as_is=as_is)
     decide(result, required=["router-padding-capacity"])
     assert result.outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("scenario", "without_fix", "title"),
+    [(UNRELEASED, SYMPTOM, "failed on "), (RELEASED, OTHER, "error, diverged on ")],
+)
+def test_the_arm_without_the_fix_is_blamed_only_when_it_is_unfit(scenario, without_fix, title):
+    arms = {"as_is": SAME, "with_fix": SAME, "without_fix": without_fix}
+    result = ScenarioResult(scenario=scenario, target=TARGET, device="cpu", **arms)
+    decide(result)
+    assert result_text(result).startswith(f"{result.name}: {title}")
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,10 @@ def rerun_command(result: ScenarioResult) -> str:
 def _decisive(result: ScenarioResult) -> Comparison | None:
     if result.outcome in ("passed", "skipped"):
         return None
-    candidates = (result.as_is, result.with_fix, result.golden, result.without_fix)
+    candidates = [result.as_is, result.with_fix, result.golden]
+    # The arm without the fix is meant to diverge, and explains nothing unless it is itself unfit.
+    if result.outcome == "error":
+        candidates.append(result.without_fix)
     return next((c for c in candidates if c and not c.verdict.holds and not c.advisory), None)
 
 
