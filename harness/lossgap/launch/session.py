@@ -5,8 +5,10 @@ import sys
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -38,6 +40,17 @@ class Progress:
     def advanced(self, key: str, steps_done: int) -> None: ...
 
     def finished(self, key: str) -> None: ...
+
+    @contextmanager
+    def following(self, label: str, steps: int | None) -> Iterator[Callable[[int], None]]:
+        """Report one launch; yields what to call with the number of steps done."""
+        # Not the task's digest: several sessions may run equal tasks at once.
+        key = uuid.uuid4().hex
+        self.started(key, label, steps)
+        try:
+            yield partial(self.advanced, key)
+        finally:
+            self.finished(key)
 
 
 class Session:
@@ -129,12 +142,8 @@ class Session:
             )
             encoded = msgspec.json.encode(assignment).decode()
             write_atomically(protocol.assignment_file(folder), encoded)
-            key = folder.name
-            self._progress.started(key, label, steps)
-            try:
-                result = supervise(parent, folder, task, lambda n: self._progress.advanced(key, n))
-            finally:
-                self._progress.finished(key)
+            with self._progress.following(label, steps) as on_step:
+                result = supervise(parent, folder, task, on_step)
         result.shared_device = 0 < len(gpus) < task.ranks
         return result
 
@@ -153,12 +162,9 @@ class Session:
                     warm=self._warm,
                     python=self.python or sys.executable,
                 )
-                self._progress.started(key, f"import {self.target.label}", None)
-        try:
+        importing = self._progress.following(f"import {self.target.label}", None)
+        with importing if starting else nullcontext():
             self._parents[key].wait_until_ready()
-        finally:
-            if starting:
-                self._progress.finished(key)
         return self._parents[key]
 
 

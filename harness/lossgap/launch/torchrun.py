@@ -89,13 +89,12 @@ class TorchrunSession(Session):
         for stale in (folder, *folder.parent.glob(f"{folder.name}.attempt-*")):
             shutil.rmtree(stale, ignore_errors=True)
         attempt = folder.with_name(f"{folder.name}.attempt-{uuid.uuid4().hex[:8]}")
-        key = folder.name
-        with self._agents(task, attempt, layout) as agents, _Watch(agents, self._stop) as watch:
-            self._progress.started(key, label, steps)
-            try:
-                result = supervise(watch, attempt, task, lambda n: self._progress.advanced(key, n))
-            finally:
-                self._progress.finished(key)
+        with (
+            self._agents(task, attempt, layout) as agents,
+            _Watch(agents, self._stop) as watch,
+            self._progress.following(label, steps) as on_step,
+        ):
+            result = supervise(watch, attempt, task, on_step)
         attempt.rename(folder)
         result.shared_device = 0 < len(agents.gpus) < task.ranks
         return result
