@@ -30,6 +30,23 @@ def test_the_band_is_the_threshold_times_the_scale(run, reference, error, verdic
     assert (comparison.verdict, comparison.sensitivity["grad"]) == (verdict, 5e-6)
 
 
+@pytest.mark.parametrize(
+    ("precision", "name", "error", "verdict"),
+    [
+        ("bf16", "param/weight", 2e-3, "within-noise"),
+        ("bf16", "param/weight", 5e-3, "diverged"),
+        ("bf16", "grad/weight", 2e-3, "diverged"),
+        ("fp16", "param/weight", 4e-4, "within-noise"),
+        ("fp16", "param/weight", 2e-3, "diverged"),
+        ("fp32", "param/weight", 4e-4, "diverged"),
+    ],
+)
+def test_a_weight_may_move_by_its_own_rounding(run, reference, precision, name, error, verdict):
+    run.precision = reference.precision = precision
+    run.steps[0].tensors[name] = tensor(1 + error)
+    assert compare_traces(run, reference).verdict == verdict
+
+
 def test_exact_sees_a_bit_that_the_sketch_does_not(run, reference):
     run.steps[0].tensors["param/weight"].digest = "other"
     assert compare_traces(run, reference).verdict == "within-noise"

@@ -16,6 +16,9 @@ UNCALIBRATED_LIMITS = {
     "fp16": (1e-4, 1.0),
     "fp8": (1e-4, 1.0),
 }
+# A weight in 16 bits moves by a whole rounding step or not at all. A small one can come out the
+# same in every calibration run, and differ in the next.
+_WEIGHT_ROUNDING = {"bf16": 2.0**-8, "fp8": 2.0**-8, "fp16": 2.0**-11}
 
 
 def compare_traces(
@@ -67,6 +70,7 @@ def compare_traces(
 def allowance(noise: Noise | None, exact: bool, *precisions: str) -> Callable[[Pair], float]:
     """The distance that each value may have."""
     assumed = max(UNCALIBRATED_LIMITS.get(precision, (0, 1.0))[1] for precision in precisions)
+    weight_rounding = max(_WEIGHT_ROUNDING.get(precision, 0.0) for precision in precisions)
     place = {step: index for index, step in enumerate(noise.steps)} if noise else {}
 
     def allowed(pair: Pair) -> float:
@@ -75,9 +79,8 @@ def allowance(noise: Noise | None, exact: bool, *precisions: str) -> Callable[[P
         if noise is None:
             return assumed
         measured = pair.name in noise.scales and pair.step in place
-        return noise.threshold * (
-            noise.scales[pair.name][place[pair.step]] if measured else ROUNDING
-        )
+        scale = noise.scales[pair.name][place[pair.step]] if measured else ROUNDING
+        return max(noise.threshold * scale, weight_rounding if kind_of(pair.name) == "param" else 0)
 
     return allowed
 
