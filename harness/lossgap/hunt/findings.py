@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from lossgap.hunt.space import Case, Space
+from lossgap.hunt.space import Case, Space, changed
 from lossgap.jobs.loading import base_job
 from lossgap.jobs.schema import Flags, Job, digest
 from lossgap.verdicts.model import Comparison
@@ -97,7 +97,3 @@ def _steps_between(start: Job, end: Job) -> dict[str, Any]:
         return {"base": _BASE, **_steps_between(base_job(_BASE), end)}
     plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(keys))
     return plain
-
-
-def changed(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
-    return {name: after.get(name) for name in after | before if after.get(name) != before.get(name)}

@@ -12,10 +12,10 @@ from lossgap.hunt.findings import Finding
 from lossgap.hunt.shrinking import plainest, shrink
 from lossgap.hunt.space import Case, Space
 from lossgap.hunt.trials import Kind, Outcome, OutOfTime, Trials
+from lossgap.importing.options import DESCRIBE
 from lossgap.launch.protocol import Task
 from lossgap.launch.session import Session
 
-_KNOWN_FLAGS = "lossgap.worker.releases:known_flags"
 # Jobs use today's names for these, and the worker translates them.
 _TRANSLATED = {"cuda-graph-modules"}
 _RANKS_OF_A_CASE = 4
@@ -171,10 +171,10 @@ class Hunt:
 
 def _unusable(session: Session, factors: Factors) -> dict[str, str]:
     """The levels that this machine or this Megatron lacks, and why."""
-    result = session.execute(Task(call=_KNOWN_FLAGS), "flags")
+    result = session.execute(Task(call=DESCRIBE), "flags")
     if result.failure:
         raise CannotRun(f"cannot read the flags of {session.target.label}: {result.failure}")
-    known = {*result.reports[0].value, *_TRANSLATED}
+    known = _TRANSLATED.union(*(option["names"] for option in result.reports[0].value))
     unusable = {}
     for name, level in factors.levels.items():
         flags = [flag.lstrip("-").replace("_", "-") for flag in level.flags]

@@ -4,12 +4,13 @@ import functools
 import math
 from collections.abc import Iterable
 from itertools import combinations, product
+from typing import Any
 
 from msgspec.structs import replace
 
 from lossgap.hunt.factors import Condition, Factors, Legitimate
 from lossgap.jobs.loading import vary
-from lossgap.jobs.schema import Flags, Job
+from lossgap.jobs.schema import Job
 
 # The names of some levels, at most one from each factor.
 Case = frozenset[str]
@@ -22,6 +23,10 @@ _SIZES = {
     "etp": "expert-tensor-parallel-size",
 }
 _LOW_PRECISION = ("bf16", "fp16", "fp8-format")
+
+
+def changed(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+    return {name: after.get(name) for name in after | before if after.get(name) != before.get(name)}
 
 
 class Space:
@@ -135,11 +140,7 @@ class Space:
         """The job and its twin. They are the same job if the case varies nothing."""
         job, twin = self._job(case), self._job(case - self.varied(case))
         if job.resume and any(self.factors.levels[name].resumes_as_twin for name in case):
-            undone: Flags = {
-                name: twin.flags.get(name)
-                for name in job.flags | twin.flags
-                if job.flags.get(name) != twin.flags.get(name)
-            }
+            undone = changed(job.flags, twin.flags)
             job = replace(job, resume=replace(job.resume, ranks=twin.ranks, flags=undone))
         return job, twin
 

@@ -11,6 +11,8 @@ from lossgap.launch.protocol import Task
 from lossgap.launch.session import Session
 from lossgap.version import VERSION
 
+DESCRIBE = "lossgap.worker.options:describe"
+
 
 class Option(Struct, frozen=True, kw_only=True):
     # The first is the usual one.
@@ -29,7 +31,7 @@ def options_of(session: Session) -> list[Option]:
     """Asking costs an import of Megatron, so the answer is kept."""
     kept = cache_folder("options") / f"{session.target.identity}-{VERSION}.json"
     if not kept.exists():
-        result = session.execute(Task(call="lossgap.worker.options:describe"), "read the flags")
+        result = session.execute(Task(call=DESCRIBE), "read the flags")
         if result.failure:
             raise LossgapError(f"cannot read the flags of {session.target.label}: {result.failure}")
         write_atomically(kept, msgspec.json.encode(result.reports[0].value).decode())

@@ -13,13 +13,12 @@ from lossgap.files import decode
 from lossgap.importing.shell import Script
 from lossgap.importing.unknowns import unknown
 from lossgap.traces.curves import RunCurves
-from lossgap.traces.readers import settings
+from lossgap.traces.readers import logs, settings
 from lossgap.traces.readers.sources import MIB, Source, opened, too_large
 
 _LARGEST_SCRIPT = MIB
 # The machines of Megatron's functional tests.
 _UPSTREAM_RANKS = 8
-_COLOUR = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
 _END_OF_DUMP = b"- end of arguments -"
 _SIZES = ("hidden-size", "num-attention-heads")
 
@@ -28,7 +27,6 @@ _SIZES = ("hidden-size", "num-attention-heads")
 class Setup:
     """Either `words` by flag, as typed, or `dump`: every argument as Megatron printed it."""
 
-    form: str
     words: dict[str, list[str]] = field(default_factory=dict)
     dump: dict[str, str] = field(default_factory=dict)
     ranks: int | None = None
@@ -43,7 +41,7 @@ def read_setup(path: Path, variables: Mapping[str, str]) -> Setup:
     try:
         if dump:
             size = dump.get("world_size", "")
-            return Setup(form="log", dump=dump, ranks=int(size) if size.isdecimal() else None)
+            return Setup(dump=dump, ranks=int(size) if size.isdecimal() else None)
         if not text.strip():
             raise BadInput("the file is empty")
         if re.search(r"""^[ \t]*["']?MODEL_ARGS["']?[ \t]*:""", text, re.MULTILINE):
@@ -57,7 +55,7 @@ def _dump_or_text(source: Source) -> tuple[dict[str, str], str]:
     """A log is read only as far as the end of its first dump."""
     run, opening = RunCurves("log", {}), b""
     for piece in source.lines():
-        before, ended, _ = _COLOUR.sub(b"", piece).partition(_END_OF_DUMP)
+        before, ended, _ = logs.COLOUR.sub(b"", piece).partition(_END_OF_DUMP)
         settings.read_arguments(run, before)
         opening = (opening + piece[: _LARGEST_SCRIPT + 1])[: _LARGEST_SCRIPT + 1]
         if ended:
@@ -65,7 +63,7 @@ def _dump_or_text(source: Source) -> tuple[dict[str, str], str]:
     if "hidden_size" in run.config:
         if "world_size" not in run.config:
             raise BadInput(f"{source.name}: the argument dump is cut off before its end")
-        return {name: value.partition(", then ")[0] for name, value in run.config.items()}, ""
+        return {name: settings.first_value(value) for name, value in run.config.items()}, ""
     if b"consumed samples:" in opening:
         raise BadInput(
             f"{source.name}: this log has no argument dump; rank 0 prints it at the start"
@@ -96,7 +94,6 @@ def _launch(script: Script) -> Setup:
     words = _by_flag(command[start:])
     launcher = _by_flag(command[:start]) if start else words
     return Setup(
-        form="command",
         words=words,
         ranks=1 if start == 2 and "python" in command[0] else _ranks(launcher),
         script=Path(command[start - 1]).name if start else "",
@@ -167,6 +164,4 @@ def _model_config(text: str, variables: Mapping[str, str]) -> Setup:
     if len([key for key in config if re.fullmatch(r"MODEL_ARGS(_\d+)?", str(key))]) > 1:
         notes.append("only MODEL_ARGS was read, not the arguments of later runs")
     resumes = config.get("TEST_TYPE") == "ckpt-resume"
-    return Setup(
-        form="model_config", words=words, ranks=_UPSTREAM_RANKS, resumes=resumes, notes=notes
-    )
+    return Setup(words=words, ranks=_UPSTREAM_RANKS, resumes=resumes, notes=notes)

@@ -137,15 +137,16 @@ class Session:
         parent = self._parent(task.env)
         shutil.rmtree(folder, ignore_errors=True)
         with slots.reserved(self.device, task.ranks, self._stop) as gpus:
-            assignment = Assignment(
-                task=task, device=self.device, target_root=str(self.target.root), gpus=gpus
-            )
-            encoded = msgspec.json.encode(assignment).decode()
-            write_atomically(protocol.assignment_file(folder), encoded)
+            self._assign(task, folder, gpus)
             with self._progress.following(label, steps) as on_step:
                 result = supervise(parent, folder, task, on_step)
         result.shared_device = 0 < len(gpus) < task.ranks
         return result
+
+    def _assign(self, task: Task, folder: Path, gpus: list[str]) -> None:
+        root = str(self.target.root)
+        assignment = Assignment(task=task, device=self.device, target_root=root, gpus=gpus)
+        write_atomically(protocol.assignment_file(folder), msgspec.json.encode(assignment).decode())
 
     def _parent(self, env: dict[str, str]) -> WarmParent:
         # Libraries read their variables on import, so each environment has its own parent.

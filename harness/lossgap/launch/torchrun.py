@@ -13,15 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-import msgspec
-
 from lossgap.errors import BadInput, CannotRun, LossgapError
 from lossgap.files import write_atomically
 from lossgap.launch import protocol, slots
 from lossgap.launch.environment import worker_env
 from lossgap.launch.machine import Device
 from lossgap.launch.parent import Events
-from lossgap.launch.protocol import Assignment, Task
+from lossgap.launch.protocol import Task
 from lossgap.launch.session import Progress, Session
 from lossgap.launch.supervising import TaskResult, supervise
 from lossgap.targets.model import Target
@@ -98,11 +96,6 @@ class TorchrunSession(Session):
         attempt.rename(folder)
         result.shared_device = 0 < len(agents.gpus) < task.ranks
         return result
-
-    def _assign(self, task: Task, folder: Path, gpus: list[str]) -> None:
-        root = str(self.target.root)
-        assignment = Assignment(task=task, device=self.device, target_root=root, gpus=gpus)
-        write_atomically(protocol.assignment_file(folder), msgspec.json.encode(assignment).decode())
 
     @contextmanager
     def _agents(self, task: Task, folder: Path, layout: Layout) -> Iterator[Agents]:

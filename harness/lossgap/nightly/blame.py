@@ -14,6 +14,7 @@ from lossgap.jobs.schema import Job
 from lossgap.nightly.history import Check, Night, Pinned
 from lossgap.targets.commits import commit_id, git
 from lossgap.targets.model import Target
+from lossgap.targets.resolving import split_revision
 
 
 def pin(target: Target) -> Pinned:
@@ -75,12 +76,10 @@ def _write_job(job: Job, folder: Path, name: str) -> Path:
 
 
 def _pinned_commit(spec: str) -> str | None:
-    # Both a path and a revision may contain `@`.
-    for at in reversed([index for index, letter in enumerate(spec) if letter == "@"]):
-        repository = Path(spec[:at]).expanduser()
-        if repository.is_dir():
-            return f"{repository.resolve()}@{commit_id(repository, spec[at + 1 :])}"
-    return None
+    if not (parts := split_revision(spec)):
+        return None
+    repository, revision = parts
+    return f"{repository.resolve()}@{commit_id(repository, revision)}"
 
 
 def _clean_head(root: Path) -> str | None:

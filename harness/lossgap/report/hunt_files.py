@@ -1,13 +1,14 @@
 """What a hunt leaves behind: a scenario and an issue's text for each finding, and a summary."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 from lossgap.files import write_atomically
-from lossgap.hunt.findings import Finding, changed, scenario_text
+from lossgap.hunt.findings import Finding, scenario_text
 from lossgap.hunt.hunting import Hunt
+from lossgap.hunt.space import changed
 from lossgap.report import hunt_text
+from lossgap.report.fences import fenced
 from lossgap.report.terminal import rows_text
 from lossgap.version import VERSION
 
@@ -26,7 +27,7 @@ def write_finding(hunt: Hunt, finding: Finding, folder: Path) -> None:
 def write_summary(hunt: Hunt, folder: Path) -> None:
     """A list of this run's findings. One that an earlier run wrote stays beside them."""
     links = [f"- [{finding.name}](findings/{finding.name}.md)" for finding in hunt.findings]
-    coverage = _fenced(rows_text(hunt_text.coverage_rows(hunt)))
+    coverage = fenced(rows_text(hunt_text.coverage_rows(hunt)))
     blocks = [f"# {hunt_text.headline(hunt)}", "\n".join(links), coverage]
     write_atomically(folder / "summary.md", "\n\n".join(filter(None, blocks)) + "\n")
 
@@ -67,7 +68,7 @@ def issue_text(hunt: Hunt, finding: Finding) -> str:
     expected = (
         "Two runs from the same weights and data should agree up to rounding. The job has "
         f"{job.ranks} rank(s) and its twin {twin.ranks}; the job's other changes are:\n\n"
-        + _fenced("\n".join(filter(None, [changes, restart])) or "none")
+        + fenced("\n".join(filter(None, [changes, restart])) or "none")
         if job != twin
         else "Megatron accepts these flags, so it should train with them."
     )
@@ -78,22 +79,17 @@ def issue_text(hunt: Hunt, finding: Finding) -> str:
         f"## Expected\n\n{expected}",
         "\n".join(["The twin keeps what may matter:", *kept]) if kept else "",
         "## Observed",
-        _fenced(rows_text(hunt_text.finding_rows(hunt, finding))),
+        fenced(rows_text(hunt_text.finding_rows(hunt, finding))),
         "Distances are relative. It repeated in new processes, and went away when any one of the "
         "options in the title was dropped.",
         f"## To reproduce\n\nSave this as `{finding.name}.yaml`:",
-        _fenced(scenario_text(finding).rstrip(), "yaml"),
-        _fenced(hunt_text.rerun_command(hunt, Path(f"{finding.name}.yaml")), "sh"),
+        fenced(scenario_text(finding).rstrip(), "yaml"),
+        fenced(hunt_text.rerun_command(hunt, Path(f"{finding.name}.yaml")), "sh"),
         f"The job's flags, for {job.steps} steps with seed {job.seed}:",
-        _fenced(hunt_text.flags_text({k: v for k, v in job.flags.items() if v is not False})),
+        fenced(hunt_text.flags_text({k: v for k, v in job.flags.items() if v is not False})),
         "## Environment",
         f"{session.target.label}, torch {platform.torch}, Transformer Engine {engine}, "
         f"lossgap {VERSION}, {session.hardware()}.",
         _ON_A_CPU if session.device == "cpu" else "",
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def _fenced(text: str, language: str = "text") -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}{language}\n{text}\n{fence}"

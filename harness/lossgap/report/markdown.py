@@ -3,9 +3,8 @@
 Whatever came from a user's file stands in code, where it cannot link, mention anyone or be HTML.
 """
 
-import re
-
 from lossgap.report.document import Document, Section, readable, setting_cells, tone
+from lossgap.report.fences import fenced, inline
 from lossgap.report.tables import table_text
 from lossgap.report.terminal import rows_text
 
@@ -46,9 +45,7 @@ def _worst_first(sections: list[Section]) -> list[Section]:
 
 
 def _details(section: Section) -> str:
-    body = readable(f"{section.title}\n{rows_text(section.rows)}")
-    fence = "`" * max(3, _longest_run(body) + 1)
-    parts = [f"{fence}text\n{body}\n{fence}"]
+    parts = [fenced(readable(f"{section.title}\n{rows_text(section.rows)}"))]
     for panel in section.panels[:1]:
         if settings := [setting for setting in panel.settings if not setting.incidental]:
             rows = [list(map(_code, setting_cells(s))) for s in settings[:_SETTINGS_SHOWN]]
@@ -74,11 +71,5 @@ def _short(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    if not (text := _short(text)):
-        return ""
-    ticks = "`" * (_longest_run(text) + 1)
-    return f"{ticks} {text} {ticks}" if len(ticks) > 1 else f"`{text}`"
-
-
-def _longest_run(text: str) -> int:
-    return max(map(len, re.findall("`+", text)), default=0)
+    text = _short(text)
+    return inline(text) if text else ""

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from lossgap.report.comparing import printable
+from lossgap.report.fences import inline
 from lossgap.report.tables import table_text
 from lossgap.verdicts.review import Change, Reviewed
 
@@ -21,11 +22,11 @@ def review_text(entries: Sequence[Reviewed]) -> str:
     listed = [entry for entry in entries if entry.change is not Change.UNCHANGED]
     folder = posixpath.commonpath([posixpath.dirname(entry.path) for entry in listed] or [""])
     if folder:
-        blocks.append(f"Paths are under {_code(folder)}.")
+        blocks.append(f"Paths are under {inline(printable(folder))}.")
     for change in Change:
         rows = [
             [
-                _code(entry.path.removeprefix(folder + "/")),
+                inline(printable(entry.path.removeprefix(folder + "/"))),
                 "" if entry.largest_gap is None else f"{entry.largest_gap:.1e}",
                 re.sub(r"([\\`*<\[&])", r"\\\1", printable(entry.why)),
             ]
@@ -36,9 +37,3 @@ def review_text(entries: Sequence[Reviewed]) -> str:
             blocks.append(f"## {change.replace('-', ' ').capitalize()} ({len(rows)})")
             blocks.append(table_text(["file", "largest gap", "why"], rows))
     return "\n\n".join(blocks)
-
-
-def _code(text: str) -> str:
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " if "`" in text else ""
-    return f"{fence}{padding}{printable(text)}{padding}{fence}"

@@ -36,14 +36,6 @@ def one_line(comparison: Comparison) -> str:
     return f"{text} (advisory: {comparison.advisory})" if comparison.advisory else text
 
 
-def comparison_text(comparison: Comparison, found: str = "B", expected: str = "A") -> str:
-    rows = [
-        ("steps", f"{comparison.steps_compared} compared"),
-        *evidence(comparison, found, expected),
-    ]
-    return f"{headline(comparison)}\n{rows_text(rows)}"
-
-
 def evidence(comparison: Comparison, found: str, expected: str) -> list[Row]:
     """`found` and `expected` name the two sides."""
     rows: list[Row] = []

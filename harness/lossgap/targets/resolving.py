@@ -48,15 +48,21 @@ def _resolve(spec: str) -> Target:
         )
     if spec and Path(spec).expanduser().is_dir():
         return _checkout(spec)
-    # Both a path and a revision may contain `@`.
-    for at in reversed([match.start() for match in re.finditer("@", spec)]):
-        repository = Path(spec[:at]).expanduser()
-        if repository.is_dir():
-            return _commit(spec, repository, spec[at + 1 :])
+    if parts := split_revision(spec):
+        return _commit(spec, *parts)
     raise BadInput(
         f"unknown target '{spec}': expected 'installed', a release such as {PINNED_RELEASE}, "
         "an existing checkout, or CHECKOUT@REVISION"
     )
+
+
+def split_revision(spec: str) -> tuple[Path, str] | None:
+    """The parts of `CHECKOUT@REVISION`, both of which may contain `@`."""
+    for at in reversed([match.start() for match in re.finditer("@", spec)]):
+        repository = Path(spec[:at]).expanduser()
+        if repository.is_dir():
+            return repository, spec[at + 1 :]
+    return None
 
 
 def _installed() -> Target:

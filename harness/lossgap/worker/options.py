@@ -1,4 +1,4 @@
-"""Describing the target's parser, for `lossgap import`."""
+"""Describing the target's parser, for `lossgap import` and the hunt."""
 
 import argparse
 import sys

@@ -66,20 +66,6 @@ def pretrain(
         training.pretrain(**arguments)
 
 
-def known_flags() -> list[str]:
-    """Every flag of the target's parser, as jobs spell them."""
-    parsers: list[argparse.ArgumentParser] = []
-
-    def keep(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
-        parsers.append(parser)
-        return parser
-
-    sys.argv = ["lossgap"]
-    lookup(f"{_ARGUMENTS}:parse_args")(keep)
-    options = (option for action in parsers[0]._actions for option in action.option_strings)
-    return [option.lstrip("-").replace("_", "-") for option in options]
-
-
 def _model_config(args: argparse.Namespace) -> Any:
     anchor = f"{_CONFIGS}:{'hybrid' if models.is_hybrid(args) else 'gpt'}_config_from_args"
     return lookup(anchor)(args) if exists(anchor) else None

@@ -33,7 +33,7 @@ from lossgap.traces.schema import GRAD_NORM, LEARNING_RATE, LOSS
 
 # Besides white space: the NUL bytes that a killed job leaves, and no-break spaces.
 _BLANK = b" \t\n\x0b\x0c\0\xc2\xa0"
-_COLOUR = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
+COLOUR = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
 _LOADED = re.compile(rb"successfullyloadedcheckpointfrom.{0,1000}?atiteration(\d{1,15})")
 _PREAMBLE_BYTES = 2**21
 
@@ -47,7 +47,7 @@ def read(source: Source, loss: str | None) -> RunCurves:
     records, loaded, rest, preamble = Records(), set(), b"", _PREAMBLE_BYTES
     for text in source.lines():
         if b"\x1b" in text:
-            text = _COLOUR.sub(b"", text)
+            text = COLOUR.sub(b"", text)
         settings.read_arguments(run, text)
         packed = rest + text.translate(None, _BLANK)
         if preamble > 0 and not records.count:

@@ -46,3 +46,7 @@ def remember(config: dict[str, str], name: str, value: str) -> None:
             config[name] = value
     elif value not in config[name].split(_CHANGED) and config[name].count(_CHANGED) < 3:
         config[name] += _CHANGED + value
+
+
+def first_value(remembered: str) -> str:
+    return remembered.partition(_CHANGED)[0]
