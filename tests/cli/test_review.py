@@ -1,6 +1,5 @@
 import json
 import math
-import subprocess
 
 import pytest
 from lossgap.cli import app
@@ -8,6 +7,7 @@ from lossgap.errors import BadInput
 from lossgap.traces.readers import read_run
 from lossgap.traces.storage import save_trace
 from msgspec.structs import replace
+from repositories import Clone
 from run_files import REAL, golden, losses, scaled, write
 from typer.testing import CliRunner
 
@@ -54,12 +54,10 @@ def test_two_folders(tmp_path):
 
 
 def test_two_revisions(tmp_path):
-    git = ["git", "-C", tmp_path, "-c", "user.name=t", "-c", "user.email=t@example.org"]
-    subprocess.run([*git, "init", "-q"], check=True)
+    clone = Clone(tmp_path)
     for side in (0, 1):
         fill(tmp_path, side)
-        subprocess.run([*git, "add", "-A"], check=True)
-        subprocess.run([*git, "commit", "-qm", "goldens"], check=True)
+        clone.commit("goldens")
     assert changes(review("HEAD~", "HEAD", "--repo", tmp_path, "--json")) == EXPECTED
     assert changes(review(f"{tmp_path}@HEAD~", tmp_path, "--json")) == EXPECTED
     assert review("HEAD", "HEAD", "--repo", tmp_path).exit_code == 0

@@ -9,6 +9,7 @@ from lossgap.nightly.plan import find_model
 from lossgap.targets.resolving import resolve_target
 from made_up_nights import check, night
 from msgspec.structs import replace
+from repositories import Clone
 
 JOB = find_model("moe", small=False, steps=None).job
 
@@ -60,12 +61,8 @@ def test_a_pass_needs_no_explanation(tmp_path):
 
 @pytest.fixture
 def checkout(tmp_path):
-    for name in ("core/__init__.py", "training/training.py"):
-        (tmp_path / "megatron" / name).parent.mkdir(parents=True)
-        (tmp_path / "megatron" / name).write_text("")
-    who = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-    for words in (["init", "-q"], ["add", "."], [*who, "commit", "-qm", "First"]):
-        subprocess.run(["git", "-C", tmp_path, *words], check=True)
+    files = ("megatron/core/__init__.py", "megatron/training/training.py")
+    Clone(tmp_path).commit("First", dict.fromkeys(files, ""))
     return tmp_path
 
 

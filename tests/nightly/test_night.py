@@ -4,19 +4,19 @@ import json
 import shlex
 import shutil
 import subprocess
-import sys
 import time
 from contextlib import nullcontext
 
 import psutil
 import pytest
+from harness_support import LOSSGAP
 from lossgap.errors import BadInput, LossgapError
 from lossgap.nightly import running
 from lossgap.nightly.history import read_history
 from lossgap.nightly.plan import Plan, find_model
 from lossgap.nightly.running import run_night
+from repositories import Clone
 
-LOSSGAP = [sys.executable, "-m", "lossgap"]
 SHORT = ["--device", "cpu", "--seeds", "2", "--steps", "20", "--no-fixes", "--json"]
 
 
@@ -91,10 +91,7 @@ def test_an_interrupted_night_keeps_its_id_and_is_not_run_twice_at_once(tmp_path
 def test_a_killed_night_resumes_and_a_new_fault_is_traced_to_its_commit(lossgap_session, tmp_path):
     fork, out = tmp_path / "fork", tmp_path / "out"
     shutil.copytree(lossgap_session.target.root / "megatron", fork / "megatron")
-
-    def git(*words):
-        who = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-        return subprocess.check_output(["git", "-C", fork, *who, *words], text=True).strip()
+    git = Clone(fork).git
 
     def commit(code):
         with (fork / "megatron/core/optimizer_param_scheduler.py").open("a") as file:
@@ -103,7 +100,6 @@ def test_a_killed_night_resumes_and_a_new_fault_is_traced_to_its_commit(lossgap_
         git("commit", "-qm", code)
         return git("rev-parse", "HEAD")
 
-    git("init", "-q")
     good = commit("# Harmless.")
     night = [*LOSSGAP, "nightly", "dense", "--target", fork, "--out", out, *SHORT]
     night += ["--baseline", lossgap_session.target.spec]

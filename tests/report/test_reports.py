@@ -3,12 +3,11 @@
 import math
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from harness_support import lossgap
 from lossgap.nightly.running import Answer, NightResult
 from lossgap.report.document import Document, Section
 from lossgap.report.documents import comparison_document, night_document, scenarios_document
@@ -30,10 +29,6 @@ ODD = '"></table><img src=x onerror=alert(1)> `|``` $x^$ [a](b) @all {{ 7*7 }} å
 def compared(a, b):
     runs = read_pair(a, b)
     return comparison_document(compare_runs(*runs), *runs, (Path("a"), Path("b")))
-
-
-def lossgap(*words):
-    return subprocess.run([sys.executable, "-m", "lossgap", *words], capture_output=True, text=True)
 
 
 @pytest.fixture(scope="module")
