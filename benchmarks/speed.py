@@ -4,6 +4,7 @@ python benchmarks/speed.py [--device cpu|cuda] [--target T] [MEASURE ...]
 """
 
 import argparse
+import contextlib
 import dataclasses
 import statistics
 import subprocess
@@ -12,8 +13,10 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import pytest
 from lossgap.errors import LossgapError
 from lossgap.files import builtin_folder
 from lossgap.jobs.loading import base_job, vary
@@ -23,21 +26,32 @@ from lossgap.launch.protocol import Assignment, Task
 from lossgap.launch.runs import Run, train, training_task
 from lossgap.launch.session import Progress, Session
 from lossgap.launch.torchrun import TorchrunSession
+from lossgap.pytest_plugin import runner_of
 from lossgap.report.tables import table_text
 from lossgap.scenarios.loading import find_scenarios
-from lossgap.scenarios.running import run_scenario
 from lossgap.targets.resolving import resolve_target
 from lossgap.traces.schema import Trace
 from lossgap.traces.storage import save_trace
 from lossgap.verdicts.comparing import compare_traces
 
+CHECKOUT = Path(__file__).resolve().parents[1]
 # 24 layers of 12.6 million parameters on a GPU, and what a CPU trains in about a second a step.
 RECORDED_MODELS = {
     "cuda": {"num-layers": 24, "hidden-size": 1024, "ffn-hidden-size": 2752, "bf16": True},
     "cpu": {"num-layers": 4, "hidden-size": 256, "ffn-hidden-size": 688},
 }
 RECORDED_LENGTHS = {"cuda": 2048, "cpu": 128}
+# The microbatch and the global batch. Most of the recorder's cost is the same for any batch.
+RECORDED_BATCHES = {"cuda": [(8, 64), (8, 8)], "cpu": [(2, 8)]}
 WARM_UP_STEPS = 3
+PHASES = (
+    "the CUDA context",
+    "flags and process groups",
+    "the model and optimizer",
+    "the first step",
+    "seven more steps",
+    "fork and exit",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +59,8 @@ class Row:
     measure: str
     figures: str
     result: str
-    goal: str
-    met: bool
+    goal: str = ""
+    met: bool = True
 
 
 class FirstStep(Progress):
@@ -99,29 +113,44 @@ def first_step(session: Session, options: argparse.Namespace) -> Iterator[Row]:
     yield faster("Time to the first step", warm_wait, cold_wait, "")
 
 
-def suite(session: Session, options: argparse.Namespace) -> Iterator[Row]:
-    """The scenarios that can run here, from the first import on, against their tasks in series."""
-    scenarios = [
-        scenario
-        for scenario in find_scenarios(options.scenario)
-        if not session.unmet_need(scenario.needs) and "nightly" not in scenario.marks
-    ]
-    with Session(session.target, session.device) as warm, cold_session(session) as cold:
-        warm_time = seconds(lambda: warm.each(lambda s: run_scenario(warm, s), scenarios))
-        files = (protocol.assignment_file(folder) for folder in sorted(warm.folder.iterdir()))
-        tasks = [
-            msgspec.json.decode(file.read_bytes(), type=Assignment).task
-            for file in files
-            if file.exists()
-        ]
-        if not tasks:
-            raise LossgapError("none of the scenarios can run here")
+class ColdRerun:
+    """A pytest plugin: when the tests are done, it runs their tasks again, cold and in series."""
+
+    def __init__(self, like: Session, sample_size: int) -> None:
+        self._like, self._sample_size = like, sample_size
+        self._began = time.perf_counter()
+        self.warm = self.cold = 0.0
+        self.tests = self.tasks = self.sampled = 0
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self.warm, self.tests = time.perf_counter() - self._began, session.testscollected
+        folder = runner_of(session.config).session_or_skip(self._like.device).folder
+        files = (protocol.assignment_file(task) for task in sorted(folder.iterdir()))
+        found = (msgspec.json.decode(f.read_bytes(), type=Assignment) for f in files if f.exists())
+        tasks = [assignment.task for assignment in found]
         # The folders are named by hash, so the first few are a random sample.
-        sample = tasks[: options.cold_tasks or None]
-        cold_time = seconds(lambda: [cold.execute(task, "cold") for task in sample])
-    basis = f" (scaled from {len(sample)})" if len(sample) < len(tasks) else ""
-    measure = f"{len(scenarios)} scenarios, {len(tasks)} tasks"
-    yield faster(measure, warm_time, cold_time * len(tasks) / len(sample), basis)
+        sample = tasks[: self._sample_size or None]
+        with cold_session(self._like) as cold:
+            self.cold = seconds(lambda: [cold.execute(task, "cold") for task in sample])
+        self.tasks, self.sampled = len(tasks), len(sample)
+
+
+def suite(session: Session, options: argparse.Namespace) -> Iterator[Row]:
+    """`pytest -m gpu`, or on a CPU the scenarios, from collection and the first import on."""
+    on_gpu = session.device == "cuda"
+    chosen = [str(scenario.path) for scenario in find_scenarios(options.scenario)]
+    selection = ["-m", "gpu"] if on_gpu and not options.scenario else chosen
+    rerun = ColdRerun(session, options.cold_tasks)
+    where = [f"--lossgap-device={session.device}", f"--lossgap-target={session.target.spec}"]
+    with contextlib.chdir(CHECKOUT), contextlib.redirect_stdout(sys.stderr):
+        status = pytest.main(["-q", *selection, *where], plugins=[rerun])
+    if not rerun.tasks:
+        raise LossgapError("none of the tests can run here")
+    basis = f" (scaled from {rerun.sampled})" if rerun.sampled < rerun.tasks else ""
+    measure = f"{rerun.tests} tests, {rerun.tasks} tasks{', some FAILED' if status else ''}"
+    yield faster(measure, rerun.warm, rerun.cold * rerun.tasks / rerun.sampled, basis)
+    if on_gpu:
+        yield Row("The same, warm", "", f"{rerun.warm:.0f} s", "180 s", rerun.warm < 180)
 
 
 def faster(measure: str, warm: float, cold: float, basis: str) -> Row:
@@ -129,33 +158,60 @@ def faster(measure: str, warm: float, cold: float, basis: str) -> Row:
     return Row(measure, figures, f"{cold / warm:.1f}x faster", "10x", cold >= 10 * warm)
 
 
+def timed(session: Session, job: Job, repeat: int = 0) -> dict[str, Any]:
+    task = Task(
+        call="speed_ranks:timed_training",
+        arguments=training_task(Run(job), job).arguments,
+        ranks=job.ranks,
+        paths=(str(CHECKOUT / "benchmarks"),),
+        repeat=repeat,
+    )
+    result = session.execute(task, "timed")
+    if result.failure:
+        raise LossgapError(f"a job of the benchmark crashed: {result.failure}")
+    return result.reports[0].value
+
+
+def phases(session: Session, options: argparse.Namespace) -> Iterator[Row]:
+    """Where a warm job's time goes, alone and on a full machine."""
+    job = vary(base_job("tiny-moe"), ranks=2)
+    timed(session, job)
+
+    def phases_of(repeat: int) -> list[float]:
+        began = time.perf_counter()
+        inside = timed(session, job, repeat)["phases"]
+        return [*inside, time.perf_counter() - began - sum(inside)]
+
+    alone = phases_of(1)
+    together = session.each(phases_of, range(2, 2 + max(1, session.room() // job.ranks)))
+    crowded = map(statistics.mean, zip(*together, strict=True))
+    for name, one, many in zip(PHASES, alone, crowded, strict=True):
+        figures = f"{one:.2f} s alone, {many:.2f} s as one of {len(together)}"
+        yield Row(f"Two ranks: {name}", figures, f"{one / sum(alone):.0%} of a lone job")
+
+
 def recorder(session: Session, options: argparse.Namespace) -> Iterator[Row]:
     length = RECORDED_LENGTHS[session.device]
     sizes = {"num-attention-heads": 16, "seq-length": length, "max-position-embeddings": length}
     flags = RECORDED_MODELS[session.device] | sizes | {"lr": 1e-4}
-    job = vary(base_job("tiny-dense"), steps=WARM_UP_STEPS + 4 * options.repeats, flags=flags)
+    model = vary(base_job("tiny-dense"), steps=WARM_UP_STEPS + 2 * options.repeats, flags=flags)
 
-    def step_and_peak(tensors_every: int) -> tuple[float, float]:
-        run = Run(vary(job, tensors_every=tensors_every))
-        task = Task(
-            call="speed_ranks:timed_training",
-            arguments=training_task(run, run.job).arguments,
-            paths=(str(Path(__file__).resolve().parent),),
-        )
-        result = session.execute(task, "recorder")
-        if result.failure:
-            raise LossgapError(f"a job of the benchmark crashed: {result.failure}")
-        found = result.reports[0].value
+    def step_and_peak(job: Job) -> tuple[float, float]:
+        found = timed(session, job)
         return statistics.median(found["steps"][WARM_UP_STEPS - 1 :]), found["peak"] / 2**30
 
-    (bare_step, bare_peak), (step, peak) = step_and_peak(0), step_and_peak(1)
-    for measure, unit, bare, recorded, goal in (
-        ("Recorder, time of a step", "s", bare_step, step, 0.03),
-        ("Recorder, peak memory", "GiB", bare_peak, peak, 0.05),
-    ):
-        cost = recorded / bare - 1
-        figures = f"{recorded:.3f} {unit} with tensors, {bare:.3f} {unit} without"
-        yield Row(measure, figures, f"{cost:+.1%}", f"{goal:.0%}", cost < goal)
+    for micro, whole in RECORDED_BATCHES[session.device]:
+        job = vary(model, flags={"micro-batch-size": micro, "global-batch-size": whole})
+        bare_step, bare_peak = step_and_peak(vary(job, tensors_every=0))
+        step, peak = step_and_peak(job)
+        for measure, unit, bare, recorded, goal in (
+            ("time of a step", "s", bare_step, step, 0.03),
+            ("peak memory", "GiB", bare_peak, peak, 0.05),
+        ):
+            cost = recorded / bare - 1
+            figures = f"{recorded:.3f} {unit} with tensors, {bare:.3f} {unit} without"
+            name = f"Recorder, {whole} samples a step, {measure}"
+            yield Row(name, figures, f"{cost:+.1%}", f"{goal:.0%}", cost < goal)
 
 
 def scaling(session: Session, options: argparse.Namespace) -> Iterator[Row]:
@@ -194,7 +250,8 @@ def commands(session: Session, options: argparse.Namespace) -> Iterator[Row]:
 
 
 MEASURES = {
-    m.__name__.replace("_", "-"): m for m in (first_step, suite, recorder, scaling, commands)
+    m.__name__.replace("_", "-"): m
+    for m in (first_step, suite, phases, recorder, scaling, commands)
 }
 
 
@@ -218,7 +275,8 @@ def main() -> None:
             for row in MEASURES[name](session, options):
                 print(f"{row.measure}: {row.result} ({row.figures})", file=sys.stderr)
                 verdict = "met" if row.met else "missed"
-                rows.append([row.measure, row.figures, row.result, f"{row.goal}: {verdict}"])
+                goal = row.goal and f"{row.goal}: {verdict}"
+                rows.append([row.measure, row.figures, row.result, goal])
     print(table_text(["Measure", "Figures", "Result", "Goal"], rows))
 
 

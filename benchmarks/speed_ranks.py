@@ -7,25 +7,37 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from lossgap.fixes.around import Around
+from lossgap.fixes.around import Around, applying
 from lossgap.worker import context
 from lossgap.worker.training import train_request
 
+TRAINING = "megatron.training.training"
+
 
 def timed_training(request: dict[str, Any]) -> dict[str, Any]:
-    """The time from each step's start to the next one's, which includes all of the recorder's."""
+    """The phases of a job, and the time from each step's start to the next one's."""
     on_gpu = context.current().device == "cuda"
-    starts = []
+    began = time.perf_counter()
+    torch.zeros(1).cuda()
+    building: list[float] = []
+    starts: list[float] = []
 
-    def clock(step: Callable[[], Any]) -> Any:
-        torch.cuda.synchronize()
-        starts.append(time.perf_counter())
-        return step()
+    def noting(times: list[float]) -> Callable[[Callable[[], Any]], Any]:
+        def clock(call: Callable[[], Any]) -> Any:
+            torch.cuda.synchronize()
+            times.append(time.perf_counter())
+            return call()
 
-    with Around("megatron.training.training:train_step", clock).applied():
+        return clock
+
+    has_context = time.perf_counter()
+    clocks = {"setup_model_and_optimizer": building, "train_step": starts}
+    with applying([Around(f"{TRAINING}:{name}", noting(times)) for name, times in clocks.items()]):
         train_request(request)
+    marks = [began, has_context, *building, *starts[:2], time.perf_counter()]
     resident = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
+        "phases": [end - start for start, end in pairwise(marks)],
         "steps": [end - start for start, end in pairwise(starts)],
         "peak": torch.cuda.max_memory_allocated() if on_gpu else resident,
     }

@@ -91,9 +91,14 @@ def lossgap_session(pytestconfig: pytest.Config) -> "Session":
 
 
 @pytest.fixture(scope="session")
-def lossgap_gpu_session(pytestconfig: pytest.Config) -> "Session":
+def lossgap_gpu_session(request: pytest.FixtureRequest) -> "Session":
     """The target on the GPU, shared by all tests. Skips, with the reason, where there is none."""
-    return runner_of(pytestconfig).session_or_skip("cuda")
+    from lossgap.pytest_support.items import upcoming
+
+    runner = runner_of(request.config)
+    # One test at a time would leave most of the GPU idle.
+    runner.start(upcoming(request.session, "cuda"), "cuda")
+    return runner.session_or_skip("cuda")
 
 
 def runner_of(config: pytest.Config) -> "Runner":

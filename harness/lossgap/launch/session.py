@@ -1,5 +1,6 @@
 """A session: one target on one device, and the tasks that run there."""
 
+import copy
 import shutil
 import sys
 import tempfile
@@ -7,7 +8,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
@@ -76,6 +77,7 @@ class Session:
         self._parents: dict[str, WarmParent] = {}
         self._lock = threading.Lock()
         self._stop = threading.Event()
+        self._queue: AbstractContextManager[object] = nullcontext()
 
     def __enter__(self) -> Self:
         return self
@@ -94,6 +96,12 @@ class Session:
             self._stop.set()
         for parent in self._parents.values():
             parent.close()
+
+    def in_background(self) -> Self:
+        """The same session, for a mass of tasks that compete for room as if they were one."""
+        view = copy.copy(self)
+        view._queue = threading.Lock()
+        return view
 
     # The next four describe where the ranks run, which under a scheduler is not this machine.
 
@@ -136,7 +144,9 @@ class Session:
             raise CannotRun(reason)
         parent = self._parent(task.env)
         shutil.rmtree(folder, ignore_errors=True)
-        with slots.reserved(self.device, task.ranks, self._stop) as gpus:
+        with ExitStack() as held:
+            with self._queue:
+                gpus = held.enter_context(slots.reserved(self.device, task.ranks, self._stop))
             self._assign(task, folder, gpus)
             with self._progress.following(label, steps) as on_step:
                 result = supervise(parent, folder, task, on_step)

@@ -51,7 +51,9 @@ class ScenarioItem(pytest.Item):
             self.add_marker(pytest.mark.skip(reason=reason))
 
     def runtest(self) -> None:
-        result = self._runner.result(self.scenario, self.device, self._upcoming())
+        result = self._runner.result(
+            self.scenario, self.device, upcoming(self.session, self.device)
+        )
         out = self.config.option.lossgap_out
         text = result_text(result, save_traces(result, out / self.device) if out else None)
         self.user_properties.append(("target", result.target.label))
@@ -69,9 +71,10 @@ class ScenarioItem(pytest.Item):
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
 
-    def _upcoming(self) -> list[Scenario]:
-        # An xdist worker does not know which of the items will be its own.
-        if hasattr(self.config, "workerinput"):
-            return []
-        items = [item for item in self.session.items if isinstance(item, ScenarioItem)]
-        return [item.scenario for item in items if item.device == self.device]
+
+def upcoming(run: pytest.Session, device: Device) -> list[Scenario]:
+    # An xdist worker does not know which of the items will be its own.
+    if hasattr(run.config, "workerinput"):
+        return []
+    items = [item for item in run.items if isinstance(item, ScenarioItem)]
+    return [item.scenario for item in items if item.device == device]

@@ -21,6 +21,7 @@ class Runner:
     def __init__(self, config: pytest.Config, folder: Callable[[], Path]) -> None:
         self._options, self._folder = config.option, folder
         self._sessions: dict[Device, Session] = {}
+        self._background: dict[Device, Session] = {}
         self._threads: dict[Device, ThreadPoolExecutor] = {}
         self._started: dict[tuple[Path, Device], Future[ScenarioResult]] = {}
 
@@ -37,19 +38,22 @@ class Runner:
             self._sessions[device] = Session(target, device, folder=self._folder())
         return self._sessions[device]
 
+    def start(self, scenarios: Iterable[Scenario], device: Device) -> None:
+        """They run beside the other tests, as far as the machine has room."""
+        if device not in self._threads:
+            self._background[device] = self.session_or_skip(device).in_background()
+            self._threads[device] = ThreadPoolExecutor(max(1, slots.slot_count(device) // 2))
+        required, exact = self._options.lossgap_require, self._options.lossgap_exact
+        for scenario in scenarios:
+            if (scenario.path, device) not in self._started:
+                self._started[scenario.path, device] = self._threads[device].submit(
+                    run_scenario, self._background[device], scenario, required=required, exact=exact
+                )
+
     def result(
         self, scenario: Scenario, device: Device, upcoming: Iterable[Scenario]
     ) -> ScenarioResult:
-        """The scenario's result. The upcoming ones start too, as far as the machine has room."""
-        session = self.session_or_skip(device)
-        if device not in self._threads:
-            self._threads[device] = ThreadPoolExecutor(max(1, slots.slot_count(device) // 2))
-        required, exact = self._options.lossgap_require, self._options.lossgap_exact
-        for next_up in (scenario, *upcoming):
-            if (next_up.path, device) not in self._started:
-                self._started[next_up.path, device] = self._threads[device].submit(
-                    run_scenario, session, next_up, required=required, exact=exact
-                )
+        self.start((scenario, *upcoming), device)
         return self._started[scenario.path, device].result()
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ import torch
 from megatron.core import parallel_state
 from megatron.core.transformer.moe.router import Router
 
-from lossgap.worker.fingerprints import Axis, Collector
+from lossgap.worker.fingerprints import Axis, Collector, columns_up_to
 from lossgap.worker.layout import global_modules
 
 
@@ -20,6 +20,8 @@ class Activations:
     def __init__(self, chunks: list[Any], collector: Collector) -> None:
         self._collector = collector
         self._tokens: torch.Tensor | None = None
+        # The layers of a microbatch share these.
+        self._rows: dict[int, tuple[Axis, torch.Tensor, int]] = {}
         self._calls = 0
         for chunk in chunks:
             for path, module in global_modules(chunk):
@@ -35,7 +37,7 @@ class Activations:
         try:
             yield
         finally:
-            self._tokens = None
+            self._tokens, self._rows = None, {}
 
     def _layer_ran(self, path: str, _module: Any, _inputs: Any, output: Any) -> None:
         self._add(f"activation/{path}", output[0] if isinstance(output, tuple) else output)
@@ -48,22 +50,25 @@ class Activations:
             return
         width = per_token.shape[-1]
         matrix = per_token.detach().reshape(-1, width)
-        tokens = self._tokens.reshape(-1)
-        copy = parallel_state.get_tensor_model_parallel_rank()
-        if len(matrix) < len(tokens):
-            # Sequence parallelism: the tensor-parallel ranks hold parts, not copies.
-            tokens, copy = tokens.view(-1, len(matrix))[copy], 0
+        height = matrix.shape[0]
+        if height not in self._rows:
+            self._rows[height] = _rows_of(self._tokens.reshape(-1), height)
+        rows, padding, copy = self._rows[height]
         self._calls += 1
         self._collector.add(
             name,
-            matrix.masked_fill((tokens < 0)[:, None], 0),
-            (Axis(tokens, "rows"), _columns(width)),
+            matrix.masked_fill(padding, 0),
+            (rows, columns_up_to(width)),
             shape=(width,),
             copy=(copy,),
             part=f"{torch.distributed.get_rank()}.{self._calls}",
         )
 
 
-@functools.cache
-def _columns(width: int) -> Axis:
-    return Axis(torch.arange(width, device=torch.cuda.current_device()), "columns")
+def _rows_of(tokens: torch.Tensor, height: int) -> tuple[Axis, torch.Tensor, int]:
+    """This rank's rows, which of them are padding, and which copy of them it holds."""
+    copy = parallel_state.get_tensor_model_parallel_rank()
+    if height < len(tokens):
+        # Sequence parallelism: the tensor-parallel ranks hold parts, not copies.
+        tokens, copy = tokens.view(-1, height)[copy], 0
+    return Axis(tokens, "rows"), (tokens < 0)[:, None], copy

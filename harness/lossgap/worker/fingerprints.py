@@ -5,7 +5,10 @@ sketch is `sum(row_sign * value * column_sign)` for several draws of the signs, 
 `sum(row_multiplier * bits * column_multiplier)` modulo 2**64.
 """
 
-from dataclasses import dataclass, field
+import functools
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -13,27 +16,65 @@ from lossgap.traces.schema import SKETCH_SIZE
 from lossgap.traces.shards import Shard
 from lossgap.worker.hashing import bits_at, stream
 
+if TYPE_CHECKING:
+    from lossgap.worker.fused_sums import FusedSums
+
 _MOST_VALUES = 16
+# A model with no tensor of this size is done sooner than Triton has started.
+FUSED_FROM = 2**18
+
+# For each matrix: the digest and the count of non-finite values; the sketch and the sum of squares.
+Sums = tuple[list[list[int]], list[list[float]]]
 
 
 class Axis:
     def __init__(self, indices: torch.Tensor, which: str) -> None:
-        bits = bits_at(indices, stream("fingerprint", which))
-        places = torch.arange(32, 32 + SKETCH_SIZE, device=indices.device)
-        self.signs = (((bits[:, None] >> places) & 1) * 2 - 1).double()
-        self.multipliers = bits | 1
+        self.length = len(indices)
+        self.multipliers = bits_at(indices, stream("fingerprint", which)) | 1
+
+    @functools.cached_property
+    def signs(self) -> torch.Tensor:
+        places = torch.arange(32, 32 + SKETCH_SIZE, device=self.multipliers.device)
+        return (((self.multipliers[:, None] >> places) & 1) * 2 - 1).double()
 
 
-@dataclass
+@functools.cache
+def columns_up_to(width: int) -> Axis:
+    return Axis(torch.arange(width, device=torch.cuda.current_device()), "columns")
+
+
+class PlainSums:
+    """With torch's own operators, on any device."""
+
+    def __init__(self) -> None:
+        self._counts: list[torch.Tensor] = []
+        self._totals: list[torch.Tensor] = []
+
+    def add(self, tensor: torch.Tensor, rows: Axis, columns: Axis) -> None:
+        # Adding zero turns -0.0 into 0.0, so that equal values have equal bits.
+        matrix = (tensor.detach().float() + 0.0).reshape(rows.length, columns.length)
+        row_digests = (matrix.view(torch.int32) * columns.multipliers).sum(1)
+        counts = [(row_digests * rows.multipliers).sum(), (~matrix.isfinite()).sum()]
+        finite = matrix.nan_to_num(0.0, 0.0, 0.0).double()
+        sketch = ((finite @ columns.signs) * rows.signs).sum(0)
+        self._counts.append(torch.stack(counts))
+        self._totals.append(torch.cat([sketch, finite.square().sum().view(1)]))
+
+    def take(self) -> Sums:
+        counts, totals, self._counts, self._totals = self._counts, self._totals, [], []
+        return (torch.stack(counts).tolist(), torch.stack(totals).tolist()) if counts else ([], [])
+
+
 class Collector:
     """Keeps the sums on the device until the step is over."""
 
-    _shards: list[Shard] = field(default_factory=list)
-    _sums: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]] = field(
-        default_factory=list
-    )
+    def __init__(self) -> None:
+        self._shards: list[Shard] = []
+        self._small: list[tuple[Shard, torch.Tensor]] = []
+        self._plain = PlainSums()
+        # From the first large tensor on, it takes them all.
+        self._fused: FusedSums | None = None
 
-    @torch.no_grad()
     def add(
         self,
         name: str,
@@ -44,27 +85,37 @@ class Collector:
         copy: tuple[int, ...] = (),
         part: str = "",
     ) -> None:
-        rows, columns = axes
-        # Adding zero turns -0.0 into 0.0, so that equal values have equal bits.
-        matrix = (tensor.float() + 0.0).reshape(len(rows.signs), len(columns.signs))
-        row_digests = (matrix.view(torch.int32) * columns.multipliers).sum(1)
-        counts = [(row_digests * rows.multipliers).sum(), (~matrix.isfinite()).sum()]
-        finite = matrix.nan_to_num(0.0, 0.0, 0.0).double()
-        sketch = ((finite @ columns.signs) * rows.signs).sum(0)
-        sums = torch.cat([sketch, finite.square().sum().view(1)])
-        small = matrix.numel() <= _MOST_VALUES and tuple(tensor.shape) == shape
-        self._sums.append((torch.stack(counts), sums, matrix.view(-1) if small else None))
-        self._shards.append(Shard(name, list(copy), part, list(shape), 0, 0.0, 0, []))
+        size = tensor.numel()
+        if not self._fused and size >= FUSED_FROM and tensor.is_cuda:
+            self._fused = _fused_sums(tensor.device)()
+        (self._fused or self._plain).add(tensor, *axes)
+        self._shards.append(shard := Shard(name, list(copy), part, list(shape), 0, 0.0, 0, []))
+        if size <= _MOST_VALUES and tuple(tensor.shape) == shape:
+            self._small.append((shard, tensor.detach().float().reshape(-1) + 0.0))
 
     def take(self) -> list[Shard]:
-        shards, sums = self._shards, self._sums
-        self._shards, self._sums = [], []
-        if not shards:
-            return []
-        counts = torch.stack([entry[0] for entry in sums]).tolist()
-        floats = torch.stack([entry[1] for entry in sums]).tolist()
-        for shard, count, total, entry in zip(shards, counts, floats, sums, strict=True):
+        shards, small, self._shards, self._small = self._shards, self._small, [], []
+        counts, totals = self._plain.take()
+        more_counts, more_totals = self._fused.take() if self._fused else ([], [])
+        for shard, count, total in zip(
+            shards, counts + more_counts, totals + more_totals, strict=True
+        ):
             shard.digest, shard.nonfinite = count
             *shard.sketch, shard.squares = total
-            shard.values = None if entry[2] is None else entry[2].tolist()
+        for shard, values in small:
+            shard.values = values.tolist()
         return shards
+
+
+@functools.cache
+def _fused_sums(device: torch.device) -> "Callable[[], FusedSums | None]":
+    """Triton needs a C compiler, which must not decide whether a job can be recorded."""
+    try:
+        from lossgap.worker.fused_sums import FusedSums
+
+        axis = Axis(torch.arange(2, device=device), "rows")
+        FusedSums(device).add(torch.zeros(2, 2, device=device), axis, axis)
+    except Exception as error:
+        warnings.warn(f"lossgap records more slowly, as Triton fails: {error}", stacklevel=1)
+        return lambda: None
+    return lambda: FusedSums(device)

@@ -14,7 +14,7 @@ from lossgap.fixes.around import Around, lookup
 from lossgap.traces.schema import GRAD_NORM, KINDS, LEARNING_RATE
 from lossgap.traces.shards import RankStep, append_note
 from lossgap.worker.activations import Activations
-from lossgap.worker.fingerprints import Axis, Collector
+from lossgap.worker.fingerprints import Axis, Collector, columns_up_to
 from lossgap.worker.state import ModelState
 
 _TRAINING = "megatron.training.training"
@@ -27,6 +27,7 @@ class Recorder:
         self._records_tensors_at = records_tensors_at
         self._collector = Collector()
         self._activations: Activations | None = None
+        self._served: dict[int, torch.Tensor] = {}
         self._looking = False
         self._step = 0
         self.state: ModelState
@@ -57,13 +58,18 @@ class Recorder:
 
     def sample_served(self, index: int, tokens: torch.Tensor) -> None:
         if self._looking:
-            tokens = tokens.to(torch.cuda.current_device())
-            row = Axis(torch.tensor([index], device=tokens.device), "rows")
-            columns = Axis(torch.arange(len(tokens), device=tokens.device), "columns")
-            shape = (get_current_global_batch_size(), len(tokens))
-            self._collector.add(
-                "batch/tokens", tokens, (row, columns), shape=shape, part=str(index)
-            )
+            self._served[index] = tokens
+
+    def _add_batch(self) -> None:
+        served, self._served = dict(sorted(self._served.items())), {}
+        if served:
+            device = torch.cuda.current_device()
+            tokens = torch.stack(list(served.values())).to(device)
+            rows = Axis(torch.tensor(list(served), device=device), "rows")
+            length = tokens.shape[1]
+            axes, shape = (rows, columns_up_to(length)), (get_current_global_batch_size(), length)
+            # The ranks of one replica read the same samples, which must count once.
+            self._collector.add("batch/tokens", tokens, axes, shape=shape, part=str(list(served)))
 
     def _train_step(
         self, train_step: Callable[[], Any], optimizer: Any, iteration: int | None = None
@@ -82,6 +88,7 @@ class Recorder:
         with mock.patch.object(optimizer, "step", look_then_update):
             result = train_step()
         if self._looking:
+            self._add_batch()
             self.state.add_state(self._collector)
         self._looking = False
         metrics = {name: float(value) for name, value in result[0].items()}

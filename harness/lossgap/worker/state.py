@@ -19,6 +19,7 @@ class ModelState:
         self._buffers = [buffer for _, buffers in placed for buffer in buffers]
         self._optimizers = list(_leaves(optimizer))
 
+    @torch.no_grad()
     def add_gradients(self, collector: Collector) -> None:
         for placed in self.parameters:
             gradient = getattr(placed.tensor, "main_grad", placed.tensor.grad)
@@ -27,6 +28,7 @@ class ModelState:
                 share = gradient.view(-1)[owned] if owned else gradient
                 _add(collector, "grad/{}", placed, share, owned)
 
+    @torch.no_grad()
     def add_state(self, collector: Collector) -> None:
         for placed in self.parameters:
             optimizer, owned = self._owner(placed.tensor)
@@ -99,15 +101,14 @@ def _axes(piece: Piece) -> tuple[Axis, Axis]:
     return Axis(rows, "rows"), Axis(columns, "columns")
 
 
-@torch.no_grad()
 def _add(
     collector: Collector, naming: str, placed: Placed, tensor: Any, owned: slice | None
 ) -> None:
     """With `owned`, `tensor` is that slice of the flattened local tensor; the rest counts as 0."""
-    device = torch.cuda.current_device()
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         tensor = tensor.dequantize()
-    local = tensor.detach().to(device).contiguous()
+    # An offloaded optimizer keeps its state on the CPU.
+    local = (tensor if tensor.is_cuda else tensor.to(torch.cuda.current_device())).contiguous()
     if owned:
         padding = (owned.start, placed.tensor.numel() - owned.stop)
         local = torch.nn.functional.pad(local.view(-1), padding)
