@@ -43,7 +43,7 @@ RECORDED_MODELS = {
 RECORDED_LENGTHS = {"cuda": 2048, "cpu": 128}
 # The microbatch and the global batch. Most of the recorder's cost is the same for any batch.
 RECORDED_BATCHES = {"cuda": [(8, 64), (8, 8)], "cpu": [(2, 8)]}
-WARM_UP_STEPS = 3
+WARM_UP_STEPS = 2
 PHASES = (
     "the CUDA context",
     "flags and process groups",
@@ -194,20 +194,19 @@ def recorder(session: Session, options: argparse.Namespace) -> Iterator[Row]:
     length = RECORDED_LENGTHS[session.device]
     sizes = {"num-attention-heads": 16, "seq-length": length, "max-position-embeddings": length}
     flags = RECORDED_MODELS[session.device] | sizes | {"lr": 1e-4}
-    model = vary(base_job("tiny-dense"), steps=WARM_UP_STEPS + 2 * options.repeats, flags=flags)
-
-    def step_and_peak(job: Job) -> tuple[float, float]:
-        found = timed(session, job)
-        return statistics.median(found["steps"][WARM_UP_STEPS - 1 :]), found["peak"] / 2**30
-
+    # Recorded and bare steps take turns in one job, so both see the same machine.
+    steps = WARM_UP_STEPS + 2 * options.repeats + 1
+    model = vary(base_job("tiny-dense"), steps=steps, tensors_every=2, flags=flags)
     for micro, whole in RECORDED_BATCHES[session.device]:
         job = vary(model, flags={"micro-batch-size": micro, "global-batch-size": whole})
-        bare_step, bare_peak = step_and_peak(vary(job, tensors_every=0))
-        step, peak = step_and_peak(job)
+        found = timed(session, job)
+        times, peaks = (found[key][WARM_UP_STEPS:] for key in ("steps", "peaks"))
+        bare_step, step = (statistics.median(times[first::2]) for first in (0, 1))
+        bare_peak, peak = (max(peaks[first::2]) / 2**30 for first in (0, 1))
         for measure, unit, bare, recorded, goal in (
             ("time of a step", "s", bare_step, step, 0.03),
             ("peak memory", "GiB", bare_peak, peak, 0.05),
-        ):
+        )[: 2 if session.device == "cuda" else 1]:
             cost = recorded / bare - 1
             figures = f"{recorded:.3f} {unit} with tensors, {bare:.3f} {unit} without"
             name = f"Recorder, {whole} samples a step, {measure}"

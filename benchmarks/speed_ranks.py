@@ -1,6 +1,5 @@
 """The part of the speed benchmark that runs on a rank."""
 
-import resource
 import time
 from collections.abc import Callable
 from itertools import pairwise
@@ -8,7 +7,6 @@ from typing import Any
 
 import torch
 from lossgap.fixes.around import Around, applying
-from lossgap.worker import context
 from lossgap.worker.training import train_request
 
 TRAINING = "megatron.training.training"
@@ -16,16 +14,18 @@ TRAINING = "megatron.training.training"
 
 def timed_training(request: dict[str, Any]) -> dict[str, Any]:
     """The phases of a job, and the time from each step's start to the next one's."""
-    on_gpu = context.current().device == "cuda"
     began = time.perf_counter()
     torch.zeros(1).cuda()
     building: list[float] = []
     starts: list[float] = []
+    peaks: list[int] = []
 
     def noting(times: list[float]) -> Callable[[Callable[[], Any]], Any]:
         def clock(call: Callable[[], Any]) -> Any:
             torch.cuda.synchronize()
             times.append(time.perf_counter())
+            peaks.append(torch.cuda.max_memory_allocated())
+            torch.cuda.reset_peak_memory_stats()
             return call()
 
         return clock
@@ -35,9 +35,8 @@ def timed_training(request: dict[str, Any]) -> dict[str, Any]:
     with applying([Around(f"{TRAINING}:{name}", noting(times)) for name, times in clocks.items()]):
         train_request(request)
     marks = [began, has_context, *building, *starts[:2], time.perf_counter()]
-    resident = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
         "phases": [end - start for start, end in pairwise(marks)],
         "steps": [end - start for start, end in pairwise(starts)],
-        "peak": torch.cuda.max_memory_allocated() if on_gpu else resident,
+        "peaks": peaks[2:],
     }

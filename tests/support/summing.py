@@ -1,7 +1,9 @@
 """Fingerprints of awkward matrices, by torch's operators and by the kernel. Runs on a rank."""
 
+from unittest import mock
+
 import torch
-from lossgap.worker.fingerprints import FUSED_FROM, Axis, Collector, PlainSums
+from lossgap.worker.fingerprints import Axis, PlainSums, sums_on
 from lossgap.worker.fused_sums import FusedSums
 
 SPECIAL = [-0.0, float("nan"), float("inf"), -float("inf"), 1e-42, 3e38]
@@ -12,6 +14,8 @@ def matrices(device):
     wide = torch.randn(5, 1100)
     wide[2, 300:306] = torch.tensor(SPECIAL)
     wide[2, 305] = 7.0
+    # This row is left out.
+    wide[1, 0] = float("nan")
     for matrix in (
         wide,
         torch.tensor([SPECIAL]),
@@ -27,7 +31,7 @@ def matrices(device):
 
 def axes_of(matrix):
     rows, columns = (3 * torch.arange(n, device=matrix.device) + 5 for n in matrix.shape)
-    return Axis(rows, "rows"), Axis(columns, "columns")
+    return Axis(rows, "rows", left_out=rows == 8), Axis(columns, "columns")
 
 
 def both_ways(programs, rounds):
@@ -39,12 +43,6 @@ def both_ways(programs, rounds):
     return [sums.take() for sums in ways]
 
 
-def around_a_large_tensor():
-    """The collector changes to the kernel half way through a step."""
-    small, large = torch.randn(2, 3).cuda(), torch.randn(FUSED_FROM // 64, 64).cuda()
-    collector, plain = Collector(), PlainSums()
-    for matrix in (small, large, small):
-        collector.add("x", matrix, axes_of(matrix), shape=tuple(matrix.shape))
-        plain.add(matrix, *axes_of(matrix))
-    digests = [shard.digest for shard in collector.take()]
-    return digests, [count[0] for count in plain.take()[0]], collector._fused is not None
+def way_taken(broken):
+    with mock.patch.object(FusedSums, "add", side_effect=OSError("no cc") if broken else None):
+        return type(sums_on(torch.device(torch.cuda.current_device()))).__name__

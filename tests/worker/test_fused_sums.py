@@ -30,7 +30,6 @@ def test_it_does_on_a_gpu_over_several_slabs(lossgap_gpu_session):
 
 
 @pytest.mark.gpu
-def test_a_large_tensor_switches_the_kernel_on_and_the_order_holds(lossgap_gpu_session):
-    found, expected, fused = call(lossgap_gpu_session, "around_a_large_tensor")
-    assert fused
-    assert found == expected
+@pytest.mark.parametrize(("broken", "way"), [(False, "FusedSums"), (True, "PlainSums")])
+def test_a_gpu_takes_the_kernel_unless_triton_fails(lossgap_gpu_session, broken, way):
+    assert call(lossgap_gpu_session, "way_taken", broken=broken) == way

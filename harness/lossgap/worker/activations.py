@@ -21,7 +21,7 @@ class Activations:
         self._collector = collector
         self._tokens: torch.Tensor | None = None
         # The layers of a microbatch share these.
-        self._rows: dict[int, tuple[Axis, torch.Tensor, int]] = {}
+        self._rows: dict[int, tuple[Axis, int]] = {}
         self._calls = 0
         for chunk in chunks:
             for path, module in global_modules(chunk):
@@ -53,11 +53,11 @@ class Activations:
         height = matrix.shape[0]
         if height not in self._rows:
             self._rows[height] = _rows_of(self._tokens.reshape(-1), height)
-        rows, padding, copy = self._rows[height]
+        rows, copy = self._rows[height]
         self._calls += 1
         self._collector.add(
             name,
-            matrix.masked_fill(padding, 0),
+            matrix,
             (rows, columns_up_to(width)),
             shape=(width,),
             copy=(copy,),
@@ -65,10 +65,10 @@ class Activations:
         )
 
 
-def _rows_of(tokens: torch.Tensor, height: int) -> tuple[Axis, torch.Tensor, int]:
-    """This rank's rows, which of them are padding, and which copy of them it holds."""
+def _rows_of(tokens: torch.Tensor, height: int) -> tuple[Axis, int]:
+    """This rank's rows, and which copy of them it holds."""
     copy = parallel_state.get_tensor_model_parallel_rank()
     if height < len(tokens):
         # Sequence parallelism: the tensor-parallel ranks hold parts, not copies.
         tokens, copy = tokens.view(-1, height)[copy], 0
-    return Axis(tokens, "rows"), (tokens < 0)[:, None], copy
+    return Axis(tokens, "rows", left_out=tokens < 0), copy

@@ -7,7 +7,6 @@ sketch is `sum(row_sign * value * column_sign)` for several draws of the signs, 
 
 import functools
 import warnings
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
@@ -20,17 +19,21 @@ if TYPE_CHECKING:
     from lossgap.worker.fused_sums import FusedSums
 
 _MOST_VALUES = 16
-# A model with no tensor of this size is done sooner than Triton has started.
-FUSED_FROM = 2**18
 
 # For each matrix: the digest and the count of non-finite values; the sketch and the sum of squares.
 Sums = tuple[list[list[int]], list[list[float]]]
 
 
 class Axis:
-    def __init__(self, indices: torch.Tensor, which: str) -> None:
-        self.length = len(indices)
+    """The rows that are `left_out` count as zeros, whatever they hold."""
+
+    def __init__(
+        self, indices: torch.Tensor, which: str, left_out: torch.Tensor | None = None
+    ) -> None:
+        self.length, self.left_out = len(indices), left_out
         self.multipliers = bits_at(indices, stream("fingerprint", which)) | 1
+        if left_out is not None:
+            self.multipliers.masked_fill_(left_out, 0)
 
     @functools.cached_property
     def signs(self) -> torch.Tensor:
@@ -53,16 +56,19 @@ class PlainSums:
     def add(self, tensor: torch.Tensor, rows: Axis, columns: Axis) -> None:
         # Adding zero turns -0.0 into 0.0, so that equal values have equal bits.
         matrix = (tensor.detach().float() + 0.0).reshape(rows.length, columns.length)
+        if rows.left_out is not None:
+            matrix = matrix.masked_fill(rows.left_out[:, None], 0)
         row_digests = (matrix.view(torch.int32) * columns.multipliers).sum(1)
-        counts = [(row_digests * rows.multipliers).sum(), (~matrix.isfinite()).sum()]
-        finite = matrix.nan_to_num(0.0, 0.0, 0.0).double()
+        finite = matrix.nan_to_num(0.0, 0.0, 0.0)
+        counts = [(row_digests * rows.multipliers).sum(), (finite != matrix).count_nonzero()]
+        finite = finite.double()
         sketch = ((finite @ columns.signs) * rows.signs).sum(0)
         self._counts.append(torch.stack(counts))
         self._totals.append(torch.cat([sketch, finite.square().sum().view(1)]))
 
     def take(self) -> Sums:
         counts, totals, self._counts, self._totals = self._counts, self._totals, [], []
-        return (torch.stack(counts).tolist(), torch.stack(totals).tolist()) if counts else ([], [])
+        return (torch.stack(counts).tolist(), torch.stack(totals).tolist())
 
 
 class Collector:
@@ -71,9 +77,7 @@ class Collector:
     def __init__(self) -> None:
         self._shards: list[Shard] = []
         self._small: list[tuple[Shard, torch.Tensor]] = []
-        self._plain = PlainSums()
-        # From the first large tensor on, it takes them all.
-        self._fused: FusedSums | None = None
+        self._sums: PlainSums | FusedSums | None = None
 
     def add(
         self,
@@ -85,21 +89,17 @@ class Collector:
         copy: tuple[int, ...] = (),
         part: str = "",
     ) -> None:
-        size = tensor.numel()
-        if not self._fused and size >= FUSED_FROM and tensor.is_cuda:
-            self._fused = _fused_sums(tensor.device)()
-        (self._fused or self._plain).add(tensor, *axes)
+        self._sums = self._sums or sums_on(tensor.device)
+        self._sums.add(tensor, *axes)
         self._shards.append(shard := Shard(name, list(copy), part, list(shape), 0, 0.0, 0, []))
-        if size <= _MOST_VALUES and tuple(tensor.shape) == shape:
+        if tensor.numel() <= _MOST_VALUES and tuple(tensor.shape) == shape:
             self._small.append((shard, tensor.detach().float().reshape(-1) + 0.0))
 
     def take(self) -> list[Shard]:
         shards, small, self._shards, self._small = self._shards, self._small, [], []
-        counts, totals = self._plain.take()
-        more_counts, more_totals = self._fused.take() if self._fused else ([], [])
-        for shard, count, total in zip(
-            shards, counts + more_counts, totals + more_totals, strict=True
-        ):
+        if not shards or not self._sums:
+            return []
+        for shard, count, total in zip(shards, *self._sums.take(), strict=True):
             shard.digest, shard.nonfinite = count
             *shard.sketch, shard.squares = total
         for shard, values in small:
@@ -107,15 +107,17 @@ class Collector:
         return shards
 
 
-@functools.cache
-def _fused_sums(device: torch.device) -> "Callable[[], FusedSums | None]":
-    """Triton needs a C compiler, which must not decide whether a job can be recorded."""
+def sums_on(device: torch.device) -> "PlainSums | FusedSums":
+    if device.type != "cuda":
+        return PlainSums()
+    # Triton needs a C compiler, which must not decide whether a job can be recorded.
     try:
         from lossgap.worker.fused_sums import FusedSums
 
-        axis = Axis(torch.arange(2, device=device), "rows")
-        FusedSums(device).add(torch.zeros(2, 2, device=device), axis, axis)
+        fused, axis = FusedSums(device), Axis(torch.arange(1, device=device), "rows")
+        fused.add(torch.zeros(1, device=device), axis, axis)
     except Exception as error:
         warnings.warn(f"lossgap records more slowly, as Triton fails: {error}", stacklevel=1)
-        return lambda: None
-    return lambda: FusedSums(device)
+        return PlainSums()
+    fused.forget()
+    return fused

@@ -47,10 +47,14 @@ class FusedSums:
         if self._used == _MATRICES_PER_SLAB:
             self._empty_slab()
 
+    def forget(self) -> None:
+        self._used, self._counts, self._totals = 0, [], []
+
     def take(self) -> "Sums":
         self._empty_slab()
-        counts, totals, self._counts, self._totals = self._counts, self._totals, [], []
-        return torch.cat(counts).tolist(), torch.cat(totals).tolist()
+        sums = torch.cat(self._counts).tolist(), torch.cat(self._totals).tolist()
+        self.forget()
+        return sums
 
     def _empty_slab(self) -> None:
         filled, self._used = self._slab[: self._used], 0
@@ -58,7 +62,14 @@ class FusedSums:
         self._counts.append(filled.view(torch.int64)[..., -2:].sum(1))
 
 
-@triton.jit(do_not_specialize=["slot", "height"])
+@triton.jit
+def _signs(multipliers: tl.tensor, draws: tl.tensor) -> tl.tensor:
+    """Puts the inverse of each drawn bit into the sign of 1.0, which spares a conversion."""
+    return ((~multipliers >> draws << 63) | 0x3FF0000000000000).to(tl.float64, bitcast=True)
+
+
+# One variant for each type of value: loading another costs more than it would save a short job.
+@triton.jit(do_not_specialize=["matrix", "slot", "height", "width"])
 def sum_tiles(
     matrix: tl.tensor,
     row_multipliers: tl.tensor,
@@ -89,17 +100,17 @@ def sum_tiles(
                 row = tl.cast(first + offset, tl.int64)
                 multiplier = tl.load(row_multipliers + row, row < height, 0)
                 present = columns < tl.where(row < height, width, 0)
-                values = tl.load(matrix + row * width + columns, present, 0.0).to(tl.float32) + 0.0
+                loaded = tl.load(matrix + row * width + columns, present, 0.0).to(tl.float32)
+                values = tl.where(multiplier == 0, 0.0, loaded) + 0.0
                 weighted += values.to(tl.int32, bitcast=True).to(tl.int64) * multiplier
                 is_finite = tl.abs(values) < float("inf")
                 nonfinite += tl.where(is_finite, 0, 1)
                 finite = tl.where(is_finite, values, 0.0).to(tl.float64)
                 squares += finite * finite
-                signs = tl.where((multiplier >> draws) & 1 == 1, 1.0, -1.0).to(tl.float64)
-                signed += signs * finite
+                signed += _signs(multiplier, draws) * finite
         across = tl.load(column_multipliers + columns, columns < width, 0)
         digest += weighted * across
-        sketch += tl.sum(tl.where((across >> draws) & 1 == 1, signed, -signed), 1)
+        sketch += tl.sum(_signs(across, draws) * signed, 1)
     sums = slab + (slot * programs + program) * (DRAWS + 3)
     tl.store(sums + tl.arange(0, DRAWS), sketch)
     tl.store(sums + DRAWS, tl.sum(squares))

@@ -4,6 +4,7 @@ import argparse
 import ast
 import ctypes
 import functools
+import importlib
 import inspect
 import multiprocessing
 import sys
@@ -52,6 +53,8 @@ def preload(device: str, stop_at: str | None) -> str | None:
             _prepare_parser()
         if device == "cuda" and cuda_started():
             return module
+    if device == "cuda":
+        _prepare_triton()
     # A user's broken fix is reported by whatever needs it.
     with suppress(BadInput):
         all_fixes()
@@ -77,6 +80,13 @@ def _prepare_parser() -> None:
     arguments = sys.modules["megatron.training.arguments"]
     if hasattr(arguments, "add_megatron_arguments"):
         arguments.add_megatron_arguments(argparse.ArgumentParser())
+
+
+def _prepare_triton() -> None:
+    """Before its first kernel Triton hashes its own library, for half a second."""
+    for module in ("triton.runtime.cache", "triton.compiler.compiler"):
+        with suppress(ImportError, AttributeError):
+            importlib.import_module(module).triton_key()
 
 
 def _questions_answered_by_a_fork() -> AbstractContextManager[Any]:
