@@ -31,6 +31,8 @@ from lossgap.report.tables import table_text
 from lossgap.targets.resolving import resolve_target
 
 HERE = Path(__file__).resolve().parent
+# Only the first cases' causes reach older commits, so raising --cases goes on with the same hunts.
+HANDED_ON = 25
 
 
 def measure(bug, options, avoided):
@@ -52,7 +54,9 @@ def measure(bug, options, avoided):
                 if on_the_fix.screen(event.cause).kind == "held":
                     result = {"result": "found", "as": hunt_text.case_text(hunt, event.cause)}
                     break
-        causes = [hunt.space.ordered(event.cause) for event in hunt.events if event.cause]
+        causes = [
+            hunt.space.ordered(event.cause) for event in hunt.events[:HANDED_ON] if event.cause
+        ]
         return result | {"cases": len(hunt.events), "causes": causes}
 
 
@@ -60,22 +64,23 @@ def result_of(bug, options, avoided):
     file = options.out / f"{bug['fix']}.json"
     if "needs" in bug and options.device == "cpu":
         return {"result": "not runnable", "as": f"needs {bug['needs']}"}
-    if not file.exists():
-        if options.only is not None and bug["fix"] not in options.only:
-            return {"result": "not yet run"}
+    result = json.loads(file.read_text()) if file.exists() else {"result": "not yet run"}
+    unfinished = result["result"] in ("not yet run", "missed")
+    chosen = options.only is None or bug["fix"] in options.only
+    if chosen and unfinished and result.get("cases", 0) < options.cases:
         try:
             result = measure(bug, options, avoided)
         except CannotRun as error:
             result = {"result": "not runnable", "as": str(error).strip().splitlines()[-1]}
         write_atomically(file, json.dumps(result))
-    return json.loads(file.read_text())
+    return result
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("repository", help="a clone of Megatron-LM, with its dev branch")
     parser.add_argument("--out", type=Path, default=Path("out/history"))
-    parser.add_argument("--cases", type=int, default=25, help="give up after so many")
+    parser.add_argument("--cases", type=int, default=60, help="give up after so many")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", nargs="*", metavar="FIX", help="run no other bug")
