@@ -2,13 +2,12 @@
 
     python benchmarks/hunt_history.py ../Megatron-LM --out out/history
 
-The hunt runs on each fix's parent, with the built-in factors and no hint. Each finding is then run
-on the fix, and the bug counts as found only if one of them holds there. Commits before 2026 import
-`six` and `regex`.
+The hunt runs on each fix's parent, with the built-in factors and no hint. The bug counts as found
+only if a confirmed finding holds on the fix. Commits before 2026 import `six` and `regex`.
 
 An old commit also has the bugs that were fixed later, and shrinking each again would take most of
-the time. So a hunt avoids what failed on newer commits, and what hunt_known.yaml lists for the
-newest release. Those have the fix, and so cannot point to its bug.
+the time. So where a case fails, the `suspects` of hunt_history.yaml are tried first. One that also
+fails on the fix cannot point to its bug, and is avoided from then on.
 """
 
 import argparse
@@ -16,13 +15,14 @@ import json
 import math
 import sys
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import msgspec
 from lossgap.errors import CannotRun
 from lossgap.files import write_atomically
 from lossgap.hunt.factors import load_factors
-from lossgap.hunt.hunting import Hunt
+from lossgap.hunt.hunting import Event, Hunt
 from lossgap.hunt.trials import Trials
 from lossgap.jobs.yamlfile import read_mapping
 from lossgap.launch.session import Session
@@ -31,36 +31,50 @@ from lossgap.report.tables import table_text
 from lossgap.targets.resolving import resolve_target
 
 HERE = Path(__file__).resolve().parent
-# Only the first cases' causes reach older commits, so raising --cases goes on with the same hunts.
-HANDED_ON = 25
+HISTORY = read_mapping(HERE / "hunt_history.yaml")
 
 
-def measure(bug, options, avoided):
+class HuntForOneBug(Hunt):
+    """Spends as little as it can on whatever still fails on the fix."""
+
+    on_the_fix: Trials
+
+    def _examine(self, case):
+        outcome, space = self.trials.screen(case), self.space
+        for names in HISTORY["suspects"] if outcome.kind != "held" else ():
+            levels = [set(space.factors.named(name)) for name in names]
+            if all(case & options for options in levels):
+                part = space.supplied_from(case, case & set().union(*levels))
+                if self.on_the_fix.screen(part, outcome.steps).kind != "held":
+                    space.avoided += map(frozenset, product(*levels))
+                    return Event(len(self.events) + 1, case, outcome.kind, part)
+        return super()._examine(case)
+
+    def _confirmed(self, cause, kind, number):
+        fixed = self.on_the_fix.screen(cause).kind == "held"
+        return super()._confirmed(cause, kind, number) if fixed else None
+
+
+def measure(bug, options):
     factors = load_factors([HERE / "hunt_known.yaml"])
-    factors.job = msgspec.structs.replace(factors.job, advice=("hunt_history_shims:ADVICE",))
+    shimmed = {"advice": ("hunt_history_shims:ADVICE",), "timeout": 25.0}
+    factors.job = msgspec.structs.replace(factors.job, **shimmed)
     folder = options.out / bug["fix"]
     parent, fix = (resolve_target(f"{options.repository}@{bug['fix']}{up}") for up in ("^", ""))
     with Session(parent, options.device) as before, Session(fix, options.device) as after:
-        hunt = Hunt(before, factors, folder, seed=options.seed, seconds=math.inf, most_ranks=4)
-        on_the_fix = Trials(after, hunt.space, folder / "on-the-fix", math.inf)
-        for cause in avoided:
-            if set(cause) <= set(hunt.space.levels):
-                hunt.space.avoid(frozenset(cause))
-        result = {"result": "missed"}
+        limits = {"seconds": math.inf, "most_ranks": 4}
+        hunt = HuntForOneBug(before, factors, folder, seed=options.seed, **limits)
+        hunt.on_the_fix = Trials(after, hunt.space, folder / "on-the-fix", math.inf)
         for event in hunt.run(options.cases):
-            print(bug["upstream"], hunt_text.event_line(hunt, event), file=sys.stderr)
+            what = hunt_text.case_text(hunt, event.cause or event.case)
+            print(f"{bug['upstream']} case {event.number} {event.kind}: {what}", file=sys.stderr)
             if event.finding:
                 hunt_files.write_finding(hunt, event.finding, folder)
-                if on_the_fix.screen(event.cause).kind == "held":
-                    result = {"result": "found", "as": hunt_text.case_text(hunt, event.cause)}
-                    break
-        causes = [
-            hunt.space.ordered(event.cause) for event in hunt.events[:HANDED_ON] if event.cause
-        ]
-        return result | {"cases": len(hunt.events), "causes": causes}
+                return {"result": "found", "as": what, "cases": event.number}
+        return {"result": "missed", "cases": len(hunt.events)}
 
 
-def result_of(bug, options, avoided):
+def result_of(bug, options):
     file = options.out / f"{bug['fix']}.json"
     if "needs" in bug and options.device == "cpu":
         return {"result": "not runnable", "as": f"needs {bug['needs']}"}
@@ -69,7 +83,7 @@ def result_of(bug, options, avoided):
     chosen = options.only is None or bug["fix"] in options.only
     if chosen and unfinished and result.get("cases", 0) < options.cases:
         try:
-            result = measure(bug, options, avoided)
+            result = measure(bug, options)
         except CannotRun as error:
             result = {"result": "not runnable", "as": str(error).strip().splitlines()[-1]}
         write_atomically(file, json.dumps(result))
@@ -80,18 +94,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("repository", help="a clone of Megatron-LM, with its dev branch")
     parser.add_argument("--out", type=Path, default=Path("out/history"))
-    parser.add_argument("--cases", type=int, default=60, help="give up after so many")
+    parser.add_argument("--cases", type=int, default=50, help="give up after so many")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", nargs="*", metavar="FIX", help="run no other bug")
     options = parser.parse_args()
 
-    avoided = []
     rows = []
-    # The list is newest first.
-    for bug in read_mapping(HERE / "hunt_history.yaml")["bugs"]:
-        result = result_of(bug, options, avoided)
-        avoided += result.get("causes", [])
+    for bug in HISTORY["bugs"]:
+        result = result_of(bug, options)
         facts = (str(result.get(key, "")) for key in ("result", "cases", "as"))
         rows.append([bug["upstream"], bug["fix"], bug["summary"], *facts])
     print(table_text(["Upstream", "Fix", "Bug", "Result", "Cases", "As"], rows))

@@ -6,28 +6,72 @@ bugs:
   - {fix: 2e12e2cf71, upstream: "#6748", summary: The logged balancing loss is averaged over too many layers with a repeated MTP layer}
   - {fix: 32a03b77c5, upstream: "#5077", summary: A resharded distributed optimizer reads its state at the wrong offsets, needs: Transformer Engine or Apex}
   - {fix: 6183f9dbec, upstream: "#6099", summary: Muon's gradient norm miscounts expert biases, needs: Emerging-Optimizers}
-  - {fix: cd4afffa64, upstream: "#5916", summary: Expert gradients and their norm use the wrong group when ETP differs from TP}
-  - {fix: 0afb41b97e, upstream: "#5967", summary: The logged MTP loss ignores per-token weighting (dev branch)}
-  - {fix: 27e312ca10, upstream: "#4705", summary: Parameter groups swap learning rates on resume}
-  - {fix: e3fe5508c9, upstream: "#5798", summary: The sequence balancing loss shrinks with the microbatch size}
-  - {fix: 4abeecce74, upstream: "#3199", summary: The logged z-loss is not averaged over the ranks}
+  - {fix: cd4afffa64, upstream: "#5916", scenario: expert-gradient-group, summary: Expert gradients and their norm use the wrong group when ETP differs from TP}
+  - {fix: 0afb41b97e, upstream: "#5967", scenario: mtp-per-token-log, summary: The logged MTP loss ignores per-token weighting (dev branch)}
+  - {fix: 27e312ca10, upstream: "#4705", scenario: resume-parameter-groups, summary: Parameter groups swap learning rates on resume}
+  - {fix: e3fe5508c9, upstream: "#5798", scenario: sequence-balancing-microbatch, summary: The sequence balancing loss shrinks with the microbatch size}
+  - {fix: 4abeecce74, upstream: "#3199", scenario: z-loss-log, summary: The logged z-loss is not averaged over the ranks}
   - {fix: 60f338a9cd, upstream: "#5338", summary: A tensor that is not contiguous is left unreduced}
   - {fix: ec97c85a60, upstream: "#4070", summary: The sparse-attention indexer's loss is not averaged over microbatches, needs: Transformer Engine}
-  - {fix: 9ef8a2a420, upstream: "#5047", summary: Balancing and z-loss gradients shrink with TP under a per-token loss}
-  - {fix: e0afe89a75, upstream: "#5034", summary: The MTP stage's copy of the embedding is not treated as an embedding}
+  - {fix: 9ef8a2a420, upstream: "#5047", scenario: router-loss-tensor-parallel, summary: Balancing and z-loss gradients shrink with TP under a per-token loss}
+  - {fix: e0afe89a75, upstream: "#5034", scenario: mtp-embedding-rate, summary: The MTP stage's copy of the embedding is not treated as an embedding}
   - {fix: b25a76e000, upstream: "#4609", summary: The layer-wise optimizer's gather leaves weights in the gradient buffer, needs: Emerging-Optimizers}
-  - {fix: 260cba7133, upstream: "#4047", summary: A pipeline stage frees its output before the send ends, needs: CUDA streams}
-  - {fix: a72c0278e6, upstream: "#4084", summary: Weights that Megatron did not initialise are not marked as sharded}
+  - {fix: 260cba7133, upstream: "#4047", summary: A pipeline stage frees its output before the send ends}
+  - {fix: a72c0278e6, upstream: "#4084", scenario: uninitialised-shards, summary: Weights that Megatron did not initialise are not marked as sharded}
   - {fix: 3548385ac3, upstream: "#3693", summary: Gradient reduction waits on the wrong stream with several optimizer instances, needs: CUDA streams}
-  - {fix: d7500d4d2a, upstream: "#3396", summary: MTP divides by zero on a microbatch without loss tokens}
-  - {fix: a22c40e8d6, upstream: "#3159", summary: MTP gradients are too small under a per-token loss}
-  - {fix: 46b550591a, upstream: "#2691", summary: Overlapped expert parallelism skips the last norm on a stage without layers (dev branch)}
-  - {fix: f6e0d425a5, upstream: "#2237", summary: The balancing loss shrinks with context parallelism}
+  - {fix: d7500d4d2a, upstream: "#3396", scenario: mtp-empty-microbatch, summary: MTP divides by zero on a microbatch without loss tokens}
+  - {fix: a22c40e8d6, upstream: "#3159", scenario: mtp-per-token-gradients, summary: MTP gradients are too small under a per-token loss}
+  - {fix: 46b550591a, upstream: "#2691", scenario: expert-overlap-last-norm, summary: Overlapped expert parallelism skips the last norm on a stage without layers (dev branch)}
+  - {fix: f6e0d425a5, upstream: "#2237", scenario: balancing-context-parallel, summary: The balancing loss shrinks with context parallelism}
   - {fix: 8e2de5622b, upstream: "!3668", summary: The logged MTP loss keeps only the last step of a logging interval}
-  - {fix: a77a883e24, upstream: "!3667", summary: Layers are misnumbered in an uneven interleaved pipeline}
-  - {fix: 9a45638758, upstream: "!3394", summary: Pipeline stages with different parameter groups resume wrongly}
-  - {fix: 06e9f28b30, upstream: "!3594", summary: MTP is wrong under TP and miscounted in the logged balancing loss}
+  - {fix: a77a883e24, upstream: "!3667", scenario: uneven-interleaved-pipeline, summary: Layers are misnumbered in an uneven interleaved pipeline}
+  - {fix: 9a45638758, upstream: "!3394", scenario: resume-unequal-stages, summary: Pipeline stages with different parameter groups resume wrongly}
+  - {fix: 06e9f28b30, upstream: "!3594", scenario: mtp-tensor-parallel, summary: MTP is wrong under TP and miscounted in the logged balancing loss}
   - {fix: 0504e973d8, upstream: "!2592", summary: Query-key scaling uses the layer's number within its stage}
-  - {fix: 87d9d2506a, upstream: "!2851", summary: The balancing loss nearly vanishes under a per-token loss}
-  - {fix: e6d56d6828, upstream: "!2574", summary: Recomputation logs the balancing loss twice}
-  - {fix: 4f8974a400, upstream: "!2564", summary: Expert gradients are misscaled when ETP differs from TP}
+  - {fix: 87d9d2506a, upstream: "!2851", scenario: balancing-per-token, summary: The balancing loss nearly vanishes under a per-token loss}
+  - {fix: e6d56d6828, upstream: "!2574", scenario: recompute-balancing-log, summary: Recomputation logs the balancing loss twice}
+  - {fix: 4f8974a400, upstream: "!2564", scenario: expert-gradient-average, summary: Expert gradients are misscaled when ETP differs from TP}
+
+# Levels or factors that fail together on one old commit or another.
+suspects:
+  - [documents]
+  - [mla]
+  - [fused-loss]
+  - [recompute-modules]
+  - [global-aux-loss]
+  - [optimizer]
+  - [cp2]
+  - [expert-bias, documents]
+  - [capacity, other-filler]
+  - [dropout, restart]
+  - [embedding-rate, restart]
+  - [prediction, per-token-loss]
+  - [prediction, prompted]
+  - [prediction, recompute-all]
+  - [prediction, recompute-block]
+  - [sequence-aux-loss, per-token-loss]
+  - [balancing, documents, recompute-block]
+  - [balancing, prediction, other-filler]
+  - [z-loss, prediction, other-filler]
+  - [etp2]
+  - [etp1]
+  - [one-query-group, tensor]
+  - [attention-sink, tensor]
+  - [uninitialised, tensor]
+  - [resume-as-twin, tensor]
+  - [resume-as-twin, pipeline]
+  - [pp2-interleaved]
+  - [pp2-interleaved-uneven]
+  - [prediction, log, data]
+  - [z-loss, log, data]
+  - [z-loss, log, expert-parallel]
+  - [z-loss, log, tensor]
+  - [z-loss, documents, tensor]
+  - [z-loss, per-token-loss, tensor]
+  - [balancing, per-token-loss, tensor]
+  - [shared-experts, gathering-dispatcher, tensor]
+  - [balancing, prediction, documents, tensor]
+  - [balancing, documents, tensor, pipeline]
+  - [balancing, log, tensor, pipeline]
+  - [balancing, log, data, pipeline]
+  - [balancing, log, expert-parallel, pipeline]

@@ -1,6 +1,7 @@
 """Advice that lets the worker drive commits from before the oldest supported release."""
 
 import inspect
+from unittest.mock import Mock
 
 from lossgap import Around
 
@@ -22,11 +23,14 @@ def _loss_as_a_pair(masked_loss):
 
 def _meet_through_a_file(pretrain, job):
     """Until June 2025 `pretrain` took no store."""
+    import numpy
     import torch
     from lossgap.worker import context, groups
     from megatron.core.transformer.moe import moe_utils
     from megatron.training import training
 
+    # Checkpoints used this name, which NumPy 2 has dropped.
+    vars(numpy).setdefault("product", numpy.prod)
     # In December 2025 the router named this function even where it had not been imported.
     vars(moe_utils).setdefault("te_general_gemm", None)
     if "store" not in inspect.signature(training.pretrain).parameters:
@@ -37,7 +41,19 @@ def _meet_through_a_file(pretrain, job):
     return pretrain()
 
 
+def _log_without_tensorboard(pretrain):
+    """Old commits log the routers' losses only if there is a TensorBoard writer."""
+    from megatron.training import training
+
+    track = getattr(training, "track_moe_metrics", None)
+    if not track or "if writer is not None:\n        aux_losses" not in inspect.getsource(track):
+        return pretrain()
+    with Around(f"{training.__name__}:track_moe_metrics", lambda c: c(writer=Mock())).applied():
+        return pretrain()
+
+
 ADVICE = [
     Around("lossgap.worker.feeding:masked_loss", _loss_as_a_pair),
     Around("lossgap.worker.releases:pretrain", _meet_through_a_file),
+    Around("lossgap.worker.releases:pretrain", _log_without_tensorboard),
 ]

@@ -188,3 +188,18 @@ def test_the_command_writes_a_scenario_and_never_over_its_input(lossgap_session,
     (tmp_path / "run.sh").write_text(command(""))
     again = lossgap("import", "run.sh", "-o", "run.sh", cwd=tmp_path)
     assert (again.returncode, (tmp_path / "run.sh").read_text()) == (2, command(""))
+
+
+def test_replicas_numbered_last_keep_the_experts_as_wide_as_attention(imported):
+    layout = f"--{TP} 2 --{PP} 2 --{CP} 2 --use-tp-pp-dp-mapping --expert-tensor-parallel-size 4"
+    job = imported(command(layout, ranks=8))[0].job
+    assert (job.ranks, job.flags["expert-tensor-parallel-size"]) == (8, 4)
+
+
+def test_overlap_with_the_optimizer_step_keeps_the_only_format_that_allows_it(imported):
+    overlap = "--overlap-param-gather-with-optimizer-step"
+    with_overlap, without = (
+        imported(command(f"--{PP} 2 --ckpt-format torch {flag}"))[0].job for flag in (overlap, "")
+    )
+    assert with_overlap.flags["ckpt-format"] == "torch"
+    assert "ckpt-format" not in without.flags

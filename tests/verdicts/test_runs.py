@@ -214,6 +214,12 @@ def test_a_gradient_norm_scaled_by_a_parallel_size(compare):
     assert "world_size" not in found.diagnosis[0].text
 
 
+@pytest.mark.parametrize(("other", "differs"), [("2.11.0", False), ("2.11.0+cpu", True)])
+def test_a_build_counts_only_where_both_sides_name_one(compare, other, differs):
+    a, b = (f"torch version {version}\n" + log(BASE) for version in ("2.11.0+cu130", other))
+    assert bool(compare(a, b).versions) == bool(compare(b, a).versions) == differs
+
+
 def test_settings_that_differ(compare):
     a = "NCCL version 2.26.5\n" + dump(lr="1e-4", save="a", seed=1, old=1) + log(BASE)
     b = "NCCL version 2.27.3\n" + dump(lr=0.0001, save="b", seed=2) + log(BASE)

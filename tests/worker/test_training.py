@@ -119,3 +119,11 @@ def test_every_release_trains_to_the_golden(release):
     assert compare_traces(
         trace, load_trace(CHECKOUT / "golden" / "data-parallel.cpu.json")
     ).verdict.holds
+
+
+def test_overlapped_experts_are_recorded_without_their_activations(lossgap_session):
+    flags = {"bf16": True, "expert-model-parallel-size": 2}
+    flags |= {"overlap-moe-expert-parallel-comm": True}
+    trace = train(lossgap_session, "hunt-moe", ranks=2, steps=1, flags=flags)
+    assert trace.failure is None
+    assert trace.kinds == ["batch", "grad", "optimizer", "param", "buffer"]

@@ -2,23 +2,7 @@
 # explains the keys. List a factor's plainest level first: findings are shrunk towards it.
 format: 1
 
-job:
-  base: tiny-dense
-  steps: 2
-  timeout: 90
-  flags:
-    hidden-size: 32
-    ffn-hidden-size: 64
-    seq-length: 16
-    max-position-embeddings: 16
-    global-batch-size: 4
-    lr: 1e-2
-    # Large enough for attention to depend on the queries and keys.
-    init-method-std: 0.15
-    # With the usual 1e-8, Adam turns the rounding noise in a tiny gradient into a whole step.
-    adam-eps: 1e-4
-    # A NaN on both sides would leave nothing to compare, so let Megatron raise.
-    no-check-for-nan-in-loss-and-grad: false
+job: {base: hunt-dense}
 
 # Both sides of a comparison have these.
 models:
@@ -207,6 +191,9 @@ legitimate:
     keep: [tensor, pipeline, data, context, expert-parallel, expert-tensor, microbatch,
            initialisation, graphs]
     reason: Each rank draws its dropout masks from its own stream, in the shape of its share.
+  - with: [gelu, biased]
+    keep: [activation-fusion]
+    reason: The fused GELU is the tanh approximation, and the unfused one is exact.
   - with: [capacity]
     keep: [tensor, context, microbatch]
     reason: An expert's capacity is counted over the tokens that one rank routes at a time.

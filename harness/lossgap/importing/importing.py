@@ -90,7 +90,9 @@ def import_setup(
     elif setup.resumes:
         job["resume"], reference["resume"] = {"at": job["steps"] // 2}, None
     if "resume" not in job:
-        draft.drop("*ckpt*", SURROUNDINGS)
+        # Megatron refuses this overlap with its default format, even if nothing is saved.
+        in_step = draft.matching("overlap-param-gather-with-optimizer-step")
+        draft.drop("*ckpt-fully* *ckpt-optim*" if in_step else "*ckpt*", SURROUNDINGS)
     needs = [] if on_cpu else devices.needs_on_gpu(draft)
     name = source.absolute().parent.name if source.stem == "model_config" else source.name
     scenario = {

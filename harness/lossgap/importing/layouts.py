@@ -17,6 +17,7 @@ _VIRTUAL = "num-virtual-stages-per-pipeline-rank"
 _UNEVEN = ("decoder-first-pipeline-num-layers", "decoder-last-pipeline-num-layers")
 _ENDS = "account-for-*-in-pipeline-split"
 _INSTANCES = "num-distributed-optimizer-instances"
+_REPLICAS_LAST = "use-tp-pp-dp-mapping"
 _HIERARCHY = "hierarchical-context-parallel-sizes"
 
 # What has no meaning without each kind, in the order in which kinds give way to a limit on ranks.
@@ -53,6 +54,7 @@ def shrink_layout(draft: Draft, ranks: int | None, most: int) -> Layout:
             degrees[kind] = 1
             if kind != DATA:
                 _give_up(draft, kind, f"it does not fit in {most} ranks; raise --max-ranks")
+    widened = _fit_rank_order(draft, degrees)
     total = _ranks(degrees)
     replicas = total // (degrees[TENSOR] * degrees[CONTEXT] * degrees[PIPELINE])
     if replicas == 1 and before[DATA] > 1:
@@ -60,7 +62,7 @@ def shrink_layout(draft: Draft, ranks: int | None, most: int) -> Layout:
         draft.record(DATA, before[DATA], None, reason, lost=True)
     for kind in DEPENDENTS:
         draft.replace(kind if kind != DATA else "", degrees[kind], SHRUNK)
-    if degrees[EXPERT_TENSOR] != degrees[TENSOR] and "num-experts" in draft.flags:
+    if degrees[EXPERT_TENSOR] != degrees[TENSOR] and (widened or "num-experts" in draft.flags):
         draft.set(EXPERT_TENSOR, degrees[EXPERT_TENSOR], SHRUNK)
     draft.replace(_HIERARCHY, [2, 2], SHRUNK)
     draft.replace(f"*{_INSTANCES}", min(draft.number(_INSTANCES), 2, replicas), SHRUNK)
@@ -73,6 +75,18 @@ def shrink_layout(draft: Draft, ranks: int | None, most: int) -> Layout:
     batch = draft.number("micro-batch-size") * replicas * 2 * stages
     draft.set("global-batch-size", batch, SHRUNK)
     return Layout(total, replicas)
+
+
+def _fit_rank_order(draft: Draft, degrees: dict[str, int]) -> bool:
+    """With replicas numbered last, experts need as many of them as attention, in any model."""
+    if _REPLICAS_LAST not in draft.flags or degrees[PIPELINE] == 1:
+        return False
+    width, rest = divmod(degrees[TENSOR] * degrees[CONTEXT], degrees[EXPERT])
+    if rest:
+        draft.drop(_REPLICAS_LAST, "the experts need more ranks than attention has", lost=True)
+    else:
+        degrees[EXPERT_TENSOR] = width
+    return not rest
 
 
 def _degrees(draft: Draft, ranks: int | None) -> dict[str, int]:

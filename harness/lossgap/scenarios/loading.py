@@ -13,11 +13,13 @@ from lossgap.jobs.yamlfile import convert, read_mapping
 from lossgap.scenarios.schema import Scenario, ScenarioFile
 
 SUFFIXES = (".yaml", ".yml")
+COLLECTIONS = ("history", "findings")
 
 
 def find_scenarios(names: Iterable[str] = ()) -> list[Scenario]:
-    """Each name is a built-in scenario, a file or a folder. No name means every built-in one."""
+    """Each name is a built-in scenario or collection, a file or a folder. None means the suite."""
     builtin = {path.stem: path for path in _files_in(builtin_folder("scenarios"))}
+    on_request = scenarios_on_request()
     paths: list[Path] = []
     for name in names:
         path = Path(name).expanduser()
@@ -27,15 +29,23 @@ def find_scenarios(names: Iterable[str] = ()) -> list[Scenario]:
             paths += _files_in(path)
         elif path.exists():
             paths.append(path)
+        elif name in on_request:
+            paths += on_request[name]
         elif path.suffix in SUFFIXES or "/" in name:
             raise BadInput(f"{path}: there is no such file or folder")
         else:
-            raise BadInput(f"unknown scenario '{name}'. {nearest(name, builtin)}")
+            raise BadInput(f"unknown scenario '{name}'. {nearest(name, [*builtin, *on_request])}")
     by_name: dict[str, Path] = {}
     for path in map(Path.resolve, paths or builtin.values()):
         if by_name.setdefault(path.stem, path) != path:
             raise BadInput(f"{by_name[path.stem]} and {path} have the same name; run them apart")
     return [load_scenario(path) for path in by_name.values()]
+
+
+def scenarios_on_request() -> dict[str, list[Path]]:
+    """The built-in collections, and their members, which run only when they are named."""
+    folders = {name: _files_in(builtin_folder("scenarios") / name) for name in COLLECTIONS}
+    return folders | {path.stem: [path] for files in folders.values() for path in files}
 
 
 def load_scenario(path: Path) -> Scenario:

@@ -12,7 +12,7 @@ from lossgap.launch import machine
 from lossgap.launch.machine import Device
 from lossgap.properties.catalog import PROPERTIES
 from lossgap.scenarios.goldens import load_golden, platform_difference
-from lossgap.scenarios.loading import find_scenarios
+from lossgap.scenarios.loading import find_scenarios, scenarios_on_request
 from lossgap.scenarios.schema import Scenario
 from lossgap.search.questions import (
     HasFix,
@@ -43,6 +43,7 @@ def find_subject(
         if against:
             raise BadInput(f"--against: the property {name} has no job to compare")
         return Subject(name, [PropertyHolds(name)], [])
+    scenarios += scenarios_on_request()
     if name not in scenarios and re.fullmatch(r"[\w-]+", name) and not Path(name).exists():
         known = nearest(name, [*scenarios, *PROPERTIES])
         raise BadInput(f"unknown scenario or property '{name}'. {known}")

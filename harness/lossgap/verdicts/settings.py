@@ -20,8 +20,13 @@ def version_differences(a: RunCurves, b: RunCurves) -> list[Setting]:
     return [
         Setting(name=name, a=a.versions[name], b=b.versions[name])
         for name in shared
-        if a.versions[name] != b.versions[name]
+        if not _same_version(a.versions[name], b.versions[name])
     ]
+
+
+def _same_version(one: str, other: str) -> bool:
+    """A trace leaves out the build that a log prints, as in `2.11.0+cu130`."""
+    return one in (other, other.partition("+")[0]) or other == one.partition("+")[0]
 
 
 def config_differences(a: RunCurves, b: RunCurves) -> list[Setting]:

@@ -14,6 +14,12 @@ from lossgap.worker.fingerprints import Axis, Collector, columns_up_to
 from lossgap.worker.layout import global_modules
 
 
+def can_watch(config: Any) -> bool:
+    """Under graphs a hook runs only at capture, and overlapped experts call a layer's parts."""
+    graphed = getattr(config, "cuda_graph_impl", "none") != "none"
+    return not graphed and not getattr(config, "overlap_moe_expert_parallel_comm", False)
+
+
 class Activations:
     """Hooks that do nothing outside `watching`, so recomputation is not counted again."""
 

@@ -24,6 +24,7 @@ from lossgap.fixes.around import Around, applying
 from lossgap.recording.notes import Facts, write_facts
 from lossgap.traces.schema import GRAD_NORM, LEARNING_RATE
 from lossgap.traces.shards import RankStep, append_note, notes_file, read_notes
+from lossgap.worker.activations import can_watch
 from lossgap.worker.layout import place_tensors
 from lossgap.worker.origin import facts_about, this_rank
 from lossgap.worker.passes import Passes, is_training
@@ -113,8 +114,7 @@ class LoopRecorder(Recorder):
             return
         if any(isinstance(parameter, DTensor) for parameter in chunk.parameters()):
             raise BadInput("FSDP's shards cannot be fingerprinted; set tensors-every to 0")
-        # In a CUDA graph, a hook would run at capture and never again.
-        if chunk.config.cuda_graph_impl == "none" and hasattr(chunk, "decoder"):
+        if can_watch(chunk.config) and hasattr(chunk, "decoder"):
             self._passes.append(Passes(chunk, self._collector, lambda: self._looking))
 
     def _train_step(  # type: ignore[override]

@@ -13,7 +13,7 @@ from megatron.training import get_args
 from lossgap.fixes.around import Around, lookup
 from lossgap.traces.schema import GRAD_NORM, KINDS, LEARNING_RATE
 from lossgap.traces.shards import RankStep, append_note
-from lossgap.worker.activations import Activations
+from lossgap.worker.activations import Activations, can_watch
 from lossgap.worker.fingerprints import Axis, Collector, columns_up_to
 from lossgap.worker.state import ModelState
 
@@ -44,11 +44,9 @@ class Recorder:
     def attach(self, model: list[Any], optimizer: Any) -> None:
         chunks = lookup(f"{_TRAINING}:unwrap_model")(model)
         self.state = ModelState(chunks, optimizer)
-        eager = getattr(chunks[0].config, "cuda_graph_impl", "none") == "none"
-        if eager and self._records_tensors_at(1):
+        if can_watch(chunks[0].config) and self._records_tensors_at(1):
             self._activations = Activations(chunks, self._collector)
         else:
-            # A hook would run at capture and never again.
             self.kinds = [kind for kind in KINDS if kind not in ("routing", "activation")]
 
     def watching(self, token_numbers: torch.Tensor) -> AbstractContextManager[None]:
