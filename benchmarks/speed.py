@@ -203,10 +203,10 @@ def recorder(session: Session, options: argparse.Namespace) -> Iterator[Row]:
         times, peaks = (found[key][WARM_UP_STEPS:] for key in ("steps", "peaks"))
         bare_step, step = (statistics.median(times[first::2]) for first in (0, 1))
         bare_peak, peak = (max(peaks[first::2]) / 2**30 for first in (0, 1))
-        for measure, unit, bare, recorded, goal in (
-            ("time of a step", "s", bare_step, step, 0.03),
-            ("peak memory", "GiB", bare_peak, peak, 0.05),
-        )[: 2 if session.device == "cuda" else 1]:
+        costs = [("time of a step", "s", bare_step, step, 0.03)]
+        if session.device == "cuda":
+            costs.append(("peak memory", "GiB", bare_peak, peak, 0.05))
+        for measure, unit, bare, recorded, goal in costs:
             cost = recorded / bare - 1
             figures = f"{recorded:.3f} {unit} with tensors, {bare:.3f} {unit} without"
             name = f"Recorder, {whole} samples a step, {measure}"

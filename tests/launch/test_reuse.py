@@ -72,6 +72,13 @@ def test_only_its_own_pipes_reach_a_warm_parent(lossgap_session):
     assert os.readlink(f"/proc/{parent.pid}/fd/0").startswith("pipe:")
 
 
+def test_work_in_the_background_shares_the_parent_and_the_results(lossgap_session):
+    background = lossgap_session.in_background()
+    kept, other = (call(background, "whereabouts", repeat) for repeat in (0, 2))
+    assert kept == call(lossgap_session, "whereabouts")
+    assert other["parent"] == kept["parent"]
+
+
 def test_a_private_folder_holds_the_results(lossgap_session):
     with Session(lossgap_session.target, "cpu") as session:
         assert stat.S_IMODE(session.folder.stat().st_mode) == 0o700

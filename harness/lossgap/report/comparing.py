@@ -58,7 +58,7 @@ def _settings(comparison: Comparison) -> list[Row]:
 
 
 def _change(setting: Setting) -> str:
-    a, b = ("(absent)" if v is None else _shortened(v) for v in (setting.a, setting.b))
+    a, b = ("(not set)" if v is None else _shortened(v) for v in (setting.a, setting.b))
     return printable(f"{setting.name}: {a} -> {b}")
 
 

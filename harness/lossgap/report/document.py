@@ -43,7 +43,7 @@ def tone(outcome: str) -> str:
 
 
 def setting_cells(setting: Setting) -> list[str]:
-    return [setting.name, *("(absent)" if v is None else v for v in (setting.a, setting.b))]
+    return [setting.name, *("(not set)" if v is None else v for v in (setting.a, setting.b))]
 
 
 def readable(text: str) -> str:
