@@ -16,7 +16,7 @@ bugs:
   - {fix: 9ef8a2a420, upstream: "#5047", scenario: router-loss-tensor-parallel, summary: Balancing and z-loss gradients shrink with TP under a per-token loss}
   - {fix: e0afe89a75, upstream: "#5034", scenario: mtp-embedding-rate, summary: The MTP stage's copy of the embedding is not treated as an embedding}
   - {fix: b25a76e000, upstream: "#4609", summary: The layer-wise optimizer's gather leaves weights in the gradient buffer, needs: Emerging-Optimizers}
-  - {fix: 260cba7133, upstream: "#4047", summary: A pipeline stage frees its output before the send ends}
+  - {fix: 260cba7133, upstream: "#4047", scenario: interleaved-send-buffer, summary: A pipeline stage frees its output before the send ends}
   - {fix: a72c0278e6, upstream: "#4084", scenario: uninitialised-shards, summary: Weights that Megatron did not initialise are not marked as sharded}
   - {fix: 3548385ac3, upstream: "#3693", summary: Gradient reduction waits on the wrong stream with several optimizer instances, needs: CUDA streams}
   - {fix: d7500d4d2a, upstream: "#3396", scenario: mtp-empty-microbatch, summary: MTP divides by zero on a microbatch without loss tokens}
