@@ -94,7 +94,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("repository", help="a clone of Megatron-LM, with its dev branch")
     parser.add_argument("--out", type=Path, default=Path("out/history"))
-    parser.add_argument("--cases", type=int, default=50, help="give up after so many")
+    parser.add_argument("--cases", type=int, default=100, help="give up after so many")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", nargs="*", metavar="FIX", help="run no other bug")
