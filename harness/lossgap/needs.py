@@ -13,4 +13,15 @@ Need = Literal[
     "thd-attention",
     "cp-attention",
     "megatron-bridge",
+    "emerging-optimizers",
+    "flash-linear-attention",
+    "mamba-ssm",
 ]
+
+# The needs that are packages of that name, and how each is had.
+PACKAGES = {
+    "megatron-bridge": "Megatron-Bridge, which the 'bridge' extra installs",
+    "emerging-optimizers": "the package emerging-optimizers",
+    "flash-linear-attention": "the package flash-linear-attention",
+    "mamba-ssm": "the package mamba-ssm",
+}

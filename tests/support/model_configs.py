@@ -87,5 +87,15 @@ CONFIGS = {
         linear_num_value_heads=32, num_experts=512, num_experts_per_tok=10, norm_topk_prob=True,
         moe_intermediate_size=512, shared_expert_intermediate_size=512, use_sliding_window=False,
     ),
+    "nemotron-h": _FILE | {
+        "model_type": "nemotron_h", "vocab_size": 131072, "hidden_size": 2688, "head_dim": 128,
+        "hybrid_override_pattern": "MEMEM*EMEM-M", "num_hidden_layers": 12, "conv_kernel": 4,
+        "intermediate_size": 1856, "num_attention_heads": 32, "num_key_value_heads": 2,
+        "mamba_num_heads": 64, "mamba_head_dim": 64, "ssm_state_size": 128, "n_groups": 8,
+        "expand": 2, "chunk_size": 128, "time_step_min": 0.001, "layer_norm_epsilon": 1e-5,
+        "n_routed_experts": 128, "num_experts_per_tok": 6, "moe_intermediate_size": 1856,
+        "moe_shared_expert_intermediate_size": 3712, "routed_scaling_factor": 2.5,
+        "mlp_hidden_act": "relu2", "max_position_embeddings": 262144,
+    },
 }
 # fmt: on

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from lossgap.families.configs import Amount, Config, Depth
+from lossgap.families.configs import Amount, Config, Depth, Size
 from lossgap.families.features import (
     Always,
     DeepSeekExperts,
@@ -12,10 +12,12 @@ from lossgap.families.features import (
     GroupedQueries,
     LatentAttention,
     LlamaBiases,
+    MambaHybrid,
     Only,
     Opposite,
     QwenExperts,
     Same,
+    SigmoidRouter,
     Window,
 )
 from lossgap.families.rope import Rope
@@ -36,21 +38,27 @@ class Family:
     needs: tuple[Need, ...] = ()
     # Other spellings of a field.
     aliases: dict[str, str] = field(default_factory=dict, repr=False)
+    # Patterns of its fields that choose a kernel or the initial weights, or that nothing reads.
+    unused: str = field(default="", repr=False)
 
 
 _TIED = Opposite("tie_word_embeddings", "untie-embeddings-and-output-weights")
 _INIT = Same("initializer_range", "init-method-std", Amount)
-_DECODER = (
-    Same("num_hidden_layers", "num-layers", Depth),
+_WIDTHS = (
     Same("hidden_size", "hidden-size"),
     Same("intermediate_size", "ffn-hidden-size"),
     Same("num_attention_heads", "num-attention-heads"),
     Same("max_position_embeddings", "max-position-embeddings"),
-    Always({"normalization": "RMSNorm", "hidden-dropout": 0}),
-    Same("rms_norm_eps", "norm-epsilon", Amount),
+    Always({"normalization": "RMSNorm"}),
     Same("attention_dropout", "attention-dropout", Amount | None),
     _TIED,
     _INIT,
+)
+_DECODER = (
+    Same("num_hidden_layers", "num-layers", Depth),
+    *_WIDTHS,
+    Always({"hidden-dropout": 0}),
+    Same("rms_norm_eps", "norm-epsilon", Amount),
 )
 _SILU = Only("hidden_act", "silu", "only SiLU is translated")
 _SWIGLU = (*_DECODER, _SILU, Always({"swiglu": True}))
@@ -78,6 +86,13 @@ _QWEN_EXPERTS = (
     _TOP_K,
     QwenExperts(),
     *_AUX_LOSS,
+)
+_SIGMOID_EXPERTS = (
+    Same("n_routed_experts", "num-experts"),
+    Same("moe_intermediate_size", "moe-ffn-hidden-size"),
+    _TOP_K,
+    Same("routed_scaling_factor", "moe-router-topk-scaling-factor", Amount),
+    SigmoidRouter(),
 )
 _GATED_SHARED_EXPERT = (
     Same("shared_expert_intermediate_size", "moe-shared-expert-intermediate-size"),
@@ -266,11 +281,7 @@ _FAMILIES = (
             Same("v_head_dim", "v-head-dim"),
             Rope(latent=True),
             Only("rope_interleave", True, "Megatron's MLA rotates neighbouring pairs"),
-            Same("n_routed_experts", "num-experts"),
-            Same("moe_intermediate_size", "moe-ffn-hidden-size"),
-            _TOP_K,
-            Same("routed_scaling_factor", "moe-router-topk-scaling-factor", Amount),
-            Always({"moe-router-score-function": "sigmoid", "moe-router-enable-expert-bias": True}),
+            *_SIGMOID_EXPERTS,
             DeepSeekExperts(),
             Only("scoring_func", "sigmoid", "transformers scores with a sigmoid in this family"),
             Only("topk_method", "noaux_tc", "transformers has only noaux_tc in this family"),
@@ -373,7 +384,72 @@ _FAMILIES = (
             "moe_intermediate_size": 512,
             "shared_expert_intermediate_size": 512,
         },
-        needs=("cuda", "transformer-engine"),
+        needs=("cuda", "transformer-engine", "flash-linear-attention"),
+    ),
+    Family(
+        name="nemotron-h",
+        title="Nemotron-H",
+        model_type="nemotron_h",
+        model_class="NemotronHForCausalLM",
+        features=(
+            MambaHybrid(),
+            *_WIDTHS,
+            Same("layer_norm_epsilon", "norm-epsilon", Amount),
+            Same("hidden_dropout", "hidden-dropout", Amount),
+            Always({"position-embedding-type": "none", "squared-relu": True}),
+            *_UNBIASED,
+            GroupedQueries(),
+            Same("ssm_state_size", "mamba-state-dim"),
+            Same("mamba_head_dim", "mamba-head-dim"),
+            Same("mamba_num_heads", "mamba-num-heads"),
+            Same("n_groups", "mamba-num-groups"),
+            *_SIGMOID_EXPERTS,
+            Same("moe_shared_expert_intermediate_size", "moe-shared-expert-intermediate-size"),
+            Same("moe_latent_size", "moe-latent-size", Size | None),
+            Same("residual_in_fp32", "fp32-residual-connection", bool),
+            Only("mlp_hidden_act", "relu2", "only the squared ReLU is translated"),
+            Only("mamba_hidden_act", "silu", "Megatron's Mamba has SiLU"),
+            Only("conv_kernel", 4, "Megatron has no flag for the convolution's width"),
+            Only("use_conv_bias", True, "Megatron's convolution always has a bias"),
+            Only("use_bias", False, "Megatron's Mamba has no bias in its projections"),
+            Only("mamba_proj_bias", False, "Megatron's Mamba has no bias in its projections"),
+            Only("n_shared_experts", 1, "transformers has one shared expert in this family"),
+            Only("sliding_window", None, "transformers has no window in this family"),
+            Only("num_nextn_predict_layers", 0, "the reference has no MTP for a hybrid"),
+        ),
+        defaults=_sizes(131072, 4, 4096, 21504, 32, 4096)
+        | {
+            "num_hidden_layers": None,
+            "num_key_value_heads": 8,
+            "head_dim": 128,
+            "layer_norm_epsilon": 1e-5,
+            "hidden_dropout": 0.0,
+            "residual_in_fp32": False,
+            "ssm_state_size": 128,
+            "mamba_head_dim": 64,
+            "mamba_num_heads": 128,
+            "n_groups": 8,
+            "n_routed_experts": 8,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 7688,
+            "moe_shared_expert_intermediate_size": 7688,
+            "routed_scaling_factor": 1.0,
+        },
+        aliases={
+            "layer_types": "layers_block_type",
+            "num_local_experts": "n_routed_experts",
+            "attention_head_dim": "head_dim",
+            "rms_norm_eps": "layer_norm_epsilon",
+            "norm_eps": "layer_norm_epsilon",
+            "mamba_n_groups": "n_groups",
+            "mamba_d_conv": "conv_kernel",
+            "mamba_conv_bias": "use_conv_bias",
+            "mamba_dt_limit": "time_step_limit",
+        },
+        unused="""expand time_step_* *chunk_size use_mamba_kernels mamba_ssm_cache_dtype rope_theta
+            partial_rotary_factor num_logits_to_keep rescale_prenorm_residual mtp_*
+            moe_shared_expert_overlap""",
+        needs=("cuda", "transformer-engine", "mamba-ssm"),
     ),
 )
 FAMILIES = {family.name: family for family in _FAMILIES}

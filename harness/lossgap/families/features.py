@@ -1,5 +1,6 @@
 """The parts that families are made of. Each reads a config's fields as flags, and writes them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
@@ -7,7 +8,7 @@ from typing import Any, Protocol
 
 from lossgap.errors import BadInput
 from lossgap.families.configs import Amount, Config, Count, Depth, Fields, Size
-from lossgap.families.structure import Structure
+from lossgap.families.structure import HYBRID_LAYERS, Structure
 from lossgap.jobs.schema import Flags
 
 
@@ -194,6 +195,30 @@ class GatedDeltaNet:
         return {"layer_types": _types(model["linear-attention-freq"], "linear_attention")}
 
 
+class MambaHybrid:
+    def read(self, fields: Fields) -> Flags:
+        letters = {kind: letter for letter, kind in HYBRID_LAYERS.items()}
+        letters |= {"mamba": "M", "attention": "*"}
+        pattern = fields.get("hybrid_override_pattern", str, "ME*-")
+        kinds = fields.get("layers_block_type", list[str], [])
+        pattern = "".join(letters.get(kind, "?") for kind in kinds) or pattern
+        if not pattern or set(pattern) - set(HYBRID_LAYERS):
+            field = "layers_block_type" if kinds else "hybrid_override_pattern"
+            raise BadInput(f"{field}: expected Mamba, attention, MLP and MoE layers")
+        fields.require("num_hidden_layers", len(pattern), "the list of layers sets it")
+        if fields.get("layer_norm_epsilon", Amount) != 1e-5:
+            why = "Megatron keeps 1e-5 in Mamba's gated norm, where transformers takes the model's"
+            fields.unhonoured["layer_norm_epsilon"] = why
+        least, most = fields.get("time_step_limit", list[Any], [0, math.inf])
+        if least or (isinstance(most, int | float) and most < math.inf):
+            fields.unhonoured["time_step_limit"] = "Megatron does not clamp the time step"
+        return {"hybrid-layer-pattern": pattern, "num-layers": len(pattern)}
+
+    def write(self, model: Structure) -> Config:
+        pattern = model["hybrid-layer-pattern"] or "*"
+        return {"layers_block_type": [HYBRID_LAYERS[letter] for letter in pattern]}
+
+
 class QwenExperts:
     def read(self, fields: Fields) -> Flags:
         dense, step = (
@@ -217,13 +242,11 @@ class QwenExperts:
         }
 
 
-class DeepSeekExperts:
+class SigmoidRouter:
+    """DeepSeek-V3's: scores with a bias, within the best groups of experts."""
+
     def read(self, fields: Fields) -> Flags:
-        dense, chosen = (
-            fields.get("first_k_dense_replace", Count),
-            fields.get("num_experts_per_tok"),
-        )
-        sparse = [layer >= dense for layer in range(_layers(fields))]
+        chosen = fields.get("num_experts_per_tok")
         why = "Megatron normalises sigmoid weights exactly when a token has several experts"
         fields.require("norm_topk_prob", chosen > 1, why)
         groups, kept = fields.get("n_group", Size, 1), fields.get("topk_group", Size, 1)
@@ -232,13 +255,30 @@ class DeepSeekExperts:
                 "transformers ranks a group by its best 2 experts, and Megatron by its best "
                 f"top-k / group top-k, here {chosen // kept}"
             )
+        return {
+            "moe-router-score-function": "sigmoid",
+            "moe-router-enable-expert-bias": True,
+            "moe-router-num-groups": groups if kept < groups else None,
+            "moe-router-group-topk": kept if kept < groups else None,
+        }
+
+    def write(self, model: Structure) -> Config:
+        return {
+            "norm_topk_prob": model["moe-router-topk"] > 1,
+            "n_group": model["moe-router-num-groups"] or 1,
+            "topk_group": model["moe-router-group-topk"] or 1,
+        }
+
+
+class DeepSeekExperts:
+    def read(self, fields: Fields) -> Flags:
+        dense = fields.get("first_k_dense_replace", Count)
+        sparse = [layer >= dense for layer in range(_layers(fields))]
         shared = fields.get("n_shared_experts", Count, 0) * fields.get("moe_intermediate_size")
         alpha = fields.get("aux_loss_alpha", Amount, 0.0)
         balancing = "seq_aux_loss" if fields.get("seq_aux", bool, True) else "aux_loss"
         return {
             "moe-layer-freq": None if all(sparse) else pattern_text(sparse),
-            "moe-router-num-groups": groups if kept < groups else None,
-            "moe-router-group-topk": kept if kept < groups else None,
             "moe-shared-expert-intermediate-size": shared or None,
             "moe-router-load-balancing-type": balancing,
             "moe-aux-loss-coeff": alpha or None,
@@ -249,9 +289,6 @@ class DeepSeekExperts:
         shared = model["moe-shared-expert-intermediate-size"] or 0
         return {
             "first_k_dense_replace": [*model["moe-layer-freq"], 1].index(1),
-            "norm_topk_prob": model["moe-router-topk"] > 1,
-            "n_group": model["moe-router-num-groups"] or 1,
-            "topk_group": model["moe-router-group-topk"] or 1,
             "n_shared_experts": shared // (model["moe-ffn-hidden-size"] or 1),
         }
 

@@ -13,7 +13,7 @@ from lossgap.jobs.schema import Flags
 
 _SHARED = ("moe-shared-expert-intermediate-size", "moe-shared-expert-gate")
 _OF_ANY_MLP = (
-    *("hidden-size", "swiglu", "quick-geglu", "disable-bias-linear"),
+    *("hidden-size", "swiglu", "quick-geglu", "squared-relu", "disable-bias-linear"),
     *("glu-linear-offset", "activation-func-clamp-value"),
 )
 
@@ -51,7 +51,7 @@ def blueprint_of(flags: Flags, vocabulary: int) -> Blueprint:
         return Blueprint(trunk=_match(model, vocabulary, model), latent_norms=normed)
     except _Mismatch as mismatch:
         nearest = mismatch
-    if model["num-experts"]:
+    if model["num-experts"] and not model["hybrid-layer-pattern"]:
         dense = structure_of({name: flags[name] for name in flags.keys() - EXPERTS.keys()})
         routed = [name for name in (*EXPERTS, *_OF_ANY_MLP) if name not in _SHARED]
         alone = {name: model[name] for name in routed if name != "moe-layer-freq"}

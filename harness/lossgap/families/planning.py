@@ -19,15 +19,16 @@ LIMIT = 1e-5
 # Beside the variations: kernels, logs, and initialisation, which is lossgap's.
 _HARMLESS = """*fusion* fused-residual-rmsnorm *moe-grouped-gemm moe-token-dispatcher-type
     moe-router-dtype moe-router-padding-* transformer-impl attention-backend use-flash-attn
-    gdn-kernel-backend no-persist-layer-norm use-mcore-models deterministic-mode
-    enable-experimental te-rng-tracker
+    gdn-kernel-backend mamba-kernel-backend disable-mamba-mem-eff-path no-persist-layer-norm
+    use-mcore-models deterministic-mode enable-experimental te-rng-tracker
     attention-softmax-in-fp32 apply-query-key-layer-scaling fp32-residual-connection
-    accumulate-allreduce-grads-in-fp32 use-precision-aware-optimizer use-megatron-fsdp
-    *sharding-strategy use-cpu-initialization init-method-xavier-uniform embedding-init-method-std
+    accumulate-allreduce-grads-in-fp32 use-precision-aware-optimizer
+    use-cpu-initialization init-method-xavier-uniform embedding-init-method-std
     yarn-correction-range-round-to-int distributed-* manual-gc* empty-unused-memory-level
     log-* *-logging timing-log-* tensorboard-* *check-for-* rerun-mode save save-interval
     eval-interval eval-iters=0 num-workers no-create-attention-mask-in-dataloader"""
 _LAYOUT_AND_VOCABULARY = "vocab-size make-vocab-size-divisible-by"
+_LOGGING = "lossgap.worker.logged:"
 _AUX_LOSSES = ("aux_loss", "seq_aux_loss", "global_aux_loss")
 
 
@@ -41,6 +42,7 @@ class Recipe(Struct, frozen=True, kw_only=True, rename="kebab"):
     hidden_dropout: float = 0.1
     attention_dropout: float = 0.1
 
+    log_params_norm: bool = False
     calculate_per_token_loss: bool = False
     moe_router_load_balancing_type: str | list[str] = "aux_loss"
     moe_aux_loss_coeff: float | list[float] = 0.0
@@ -75,14 +77,14 @@ class Recipe(Struct, frozen=True, kw_only=True, rename="kebab"):
     lr_wsd_decay_iters: int = 0
     lr_wsd_decay_style: Literal["exponential", "linear", "cosine", "minus_sqrt"] = "exponential"
 
+    def balancing(self) -> list[str]:
+        kinds = self.moe_router_load_balancing_type
+        return kinds if isinstance(kinds, list) else [kinds]
+
     def aux_losses(self) -> dict[str, float]:
         """The coefficient of each kind that is on."""
-        kinds, weights = self.moe_router_load_balancing_type, self.moe_aux_loss_coeff
-        pairs = zip(
-            kinds if isinstance(kinds, list) else [kinds],
-            weights if isinstance(weights, list) else [weights],
-            strict=False,
-        )
+        given = self.moe_aux_loss_coeff
+        pairs = zip(self.balancing(), given if isinstance(given, list) else [given], strict=False)
         return {kind: weight for kind, weight in pairs if kind in _AUX_LOSSES and weight}
 
 
@@ -96,6 +98,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     # The microbatches that run side by side. Only the global aux loss can tell.
     replicas: int
     sigmoid_scores: bool
+    # Whether the job records what Megatron computes only for its log.
+    logged: bool = False
 
 
 def plan_of(job: Job) -> Plan:
@@ -139,12 +143,13 @@ def _plan(job: Job) -> Plan:
         job=Job(steps=job.steps, seed=job.seed, data=job.data, tensors_every=job.tensors_every),
         replicas=replicas if "global_aux_loss" in recipe.aux_losses() else 1,
         sigmoid_scores=flags.get("moe-router-score-function") == "sigmoid",
+        logged=any(name.startswith(_LOGGING) for name in job.advice),
     )
 
 
 def _check(recipe: Recipe, data: Data, flags: Flags, *, split_sequence: bool) -> None:
     """Refuse what is modelled only for some values, or only apart."""
-    model, kinds = structure_of(flags), recipe.moe_router_load_balancing_type
+    model = structure_of(flags)
     documents, mtp = data.layout != "full", recipe.mtp_num_layers
     per_sequence = recipe.aux_losses().keys() - {"aux_loss"}
     random = "dropout masks are Megatron's own draw; set it to 0"
@@ -152,7 +157,7 @@ def _check(recipe: Recipe, data: Data, flags: Flags, *, split_sequence: bool) ->
         (recipe.hidden_dropout, "hidden-dropout", random),
         (recipe.attention_dropout, "attention-dropout", random),
         (
-            set(kinds if isinstance(kinds, list) else [kinds]) - {"none", *_AUX_LOSSES},
+            set(recipe.balancing()) - {"none", *_AUX_LOSSES},
             "moe-router-load-balancing-type",
             f"it models {', '.join(_AUX_LOSSES)} and none",
         ),
@@ -173,9 +178,9 @@ def _check(recipe: Recipe, data: Data, flags: Flags, *, split_sequence: bool) ->
             "it models MTP only with rotary positions and no window",
         ),
         (
-            mtp and model["experimental-attention-variant"],
+            mtp and (model["experimental-attention-variant"] or model["hybrid-layer-pattern"]),
             "mtp-num-layers",
-            "it does not model MTP after linear attention",
+            "it does not model MTP after linear attention, or in a hybrid",
         ),
         (
             model["multi-latent-attention"] and model["qk-layernorm"] and not model["q-lora-rank"],
@@ -186,6 +191,11 @@ def _check(recipe: Recipe, data: Data, flags: Flags, *, split_sequence: bool) ->
             model["multi-latent-attention"] and recipe.apply_wd_to_qk_layernorm,
             "apply-wd-to-qk-layernorm",
             "which of MLA's norms it decays depends on their names, and so on the device",
+        ),
+        (
+            model["hybrid-layer-pattern"] and model["norm-epsilon"] != 1e-5,
+            "norm-epsilon",
+            "Megatron keeps 1e-5 in Mamba's gated norm, and transformers does not",
         ),
         (mtp and data.layout == "packed", "mtp-num-layers", "it models MTP only on unpacked data"),
         (data.pad_to, "data.pad_to", "it does not model the padding of a packed row"),

@@ -27,6 +27,11 @@ _TINY: Flags = {
     "linear-value-head-dim": 16,
     "linear-num-key-heads": 2,
     "linear-num-value-heads": 4,
+    "mamba-state-dim": 16,
+    "mamba-head-dim": 16,
+    "mamba-num-heads": 8,
+    "mamba-num-groups": 2,
+    "moe-latent-size": 32,
     "init-method-std": 0.1,
     # About one value in a hundred is then clamped.
     "activation-func-clamp-value": 2.0,
@@ -80,6 +85,11 @@ def scenario_for(config: Config, *, most_ranks: int = 2) -> ModelScenario:
 
 def _layers(model: Structure, real: Flags) -> Flags:
     """Each kind of layer stays, in the order in which the kinds first came."""
+    if hybrid := model["hybrid-layer-pattern"]:
+        letters = "".join(dict.fromkeys(hybrid))
+        # The fused path needs causal-conv1d as well.
+        unfused = {"disable-mamba-mem-eff-path": True}
+        return {"hybrid-layer-pattern": letters, "num-layers": len(letters), **unfused}
     kinds = list(dict.fromkeys(zip(*(model[flag] for flag in _PATTERNS), strict=True)))
     kinds *= 1 if kinds[1:] else 2
     flags: Flags = {"num-layers": len(kinds)}

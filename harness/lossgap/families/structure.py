@@ -31,6 +31,7 @@ _TRUNK: dict[str, tuple[Any, Any]] = {
     "window-size": (str | None, None),
     "window-attn-skip-freq": (Any, None),
     "swiglu": (bool, False),
+    "squared-relu": (bool, False),
     "quick-geglu": (bool, False),
     "no-bias-gelu-fusion": (bool, False),
     "glu-linear-offset": (float, 0.0),
@@ -59,6 +60,11 @@ _TRUNK: dict[str, tuple[Any, Any]] = {
     "linear-value-head-dim": (Size, 128),
     "linear-num-key-heads": (Size, 16),
     "linear-num-value-heads": (Size, 32),
+    "hybrid-layer-pattern": (str | None, None),
+    "mamba-state-dim": (Size, 128),
+    "mamba-head-dim": (Size, 64),
+    "mamba-num-groups": (Size, 8),
+    "mamba-num-heads": (Size | None, None),
     "multi-latent-attention": (bool, False),
     "q-lora-rank": (Size | None, None),
     "kv-lora-rank": (Size, 32),
@@ -78,8 +84,11 @@ EXPERTS: dict[str, tuple[Any, Any]] = {
     "moe-router-topk-scaling-factor": (float, 1.0),
     "moe-shared-expert-intermediate-size": (Size | None, None),
     "moe-shared-expert-gate": (bool, False),
+    "moe-latent-size": (Size | None, None),
 }
 STRUCTURAL = _TRUNK | EXPERTS
+# Each letter of a hybrid's pattern, and its name in transformers.
+HYBRID_LAYERS = {"M": "linear_attention", "*": "full_attention", "-": "mlp", "E": "moe"}
 
 
 def flag_value(flags: Flags, name: str, kind: Any, default: Any) -> Any:
@@ -95,10 +104,23 @@ def flag_value(flags: Flags, name: str, kind: Any, default: Any) -> Any:
 
 def structure_of(flags: Flags) -> Structure:
     """Two sets of flags that build the same model have equal structures."""
+    if pattern := flag_value(flags, "hybrid-layer-pattern", str | None, None):
+        flags = flags | _hybrid(pattern)
     model = {name: flag_value(flags, name, *spec) for name, spec in STRUCTURAL.items()}
+    if pattern and not model["mamba-num-heads"]:
+        model["mamba-num-heads"] = 2 * model["hidden-size"] // model["mamba-head-dim"]
     _settle_attention(model)
     _settle_mlp(model)
     return model
+
+
+def _hybrid(pattern: str) -> Flags:
+    """Each letter is a layer of one kind. A bar only ends a pipeline stage."""
+    layers = pattern.replace("|", "")
+    if others := set(layers) - set(HYBRID_LAYERS):
+        raise BadInput(f"flags.hybrid-layer-pattern: no family has a layer '{min(others)}'")
+    sparse = str([int(kind == "E") for kind in layers])
+    return {"hybrid-layer-pattern": layers, "num-layers": len(layers), "moe-layer-freq": sparse}
 
 
 def _settle_attention(model: Structure) -> None:
@@ -130,7 +152,7 @@ def _settle_mlp(model: Structure) -> None:
     gated = model["swiglu"] or model["quick-geglu"]
     # Without a bias, Megatron turns the fusion off.
     unfused = model["no-bias-gelu-fusion"] or model["disable-bias-linear"]
-    model["no-bias-gelu-fusion"] = unfused and not gated
+    model["no-bias-gelu-fusion"] = unfused and not (gated or model["squared-relu"])
     usual = int(4 * hidden * 2 / 3 / 64) * 64 if model["swiglu"] else 4 * hidden
     width = model["ffn-hidden-size"] or usual
     sparse = _pattern(model, "moe-layer-freq")

@@ -43,9 +43,8 @@ def translate(config: Config) -> Translation:
     for feature in family.features:
         flags |= feature.read(fields)
     vocabulary = fields.get("vocab_size")
-    irrelevant = [
-        name for name in fields.unread() if any(fnmatchcase(name, p) for p in _IRRELEVANT.split())
-    ]
+    patterns = f"{_IRRELEVANT} {family.unused}".split()
+    irrelevant = [name for name in fields.unread() if any(fnmatchcase(name, p) for p in patterns)]
     unknown = {
         name: _REASONS.get(name, f"lossgap knows no such field of {family.title}")
         for name in fields.unread()

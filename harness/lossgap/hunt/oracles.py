@@ -11,9 +11,6 @@ from lossgap.jobs.schema import Job
 
 Oracle = Literal["layout", "transformers"]
 
-# It adds figures from Megatron's log, which transformers does not have.
-_LOGGED = "lossgap.worker.logged:"
-
 
 def jobs_for(space: Space, case: Case, oracle: Oracle) -> tuple[Job, Job] | None:
     """transformers gets the case's reference, less the levels that it cannot express.
@@ -33,9 +30,7 @@ def jobs_for(space: Space, case: Case, oracle: Oracle) -> tuple[Job, Job] | None
 
 def _first_step(job: Job) -> Job:
     # A fixed limit has no room for the rounding noise that Adam blows up in a tiny gradient.
-    flags = {k: v for k, v in job.flags.items() if k != "log-params-norm"} | {"adam-eps": 1e-2}
-    advice = tuple(name for name in job.advice if not name.startswith(_LOGGED))
-    return replace(job, steps=1, flags=flags, advice=advice)
+    return replace(job, steps=1, flags=job.flags | {"adam-eps": 1e-2})
 
 
 def _can_express(job: Job) -> bool:

@@ -15,7 +15,7 @@ from packaging.version import Version
 
 from lossgap.errors import BadInput, nearest
 from lossgap.launch.interpreters import interpreter
-from lossgap.needs import Need
+from lossgap.needs import PACKAGES, Need
 from lossgap.traces.schema import Platform
 
 Device = Literal["cpu", "cuda"]
@@ -121,7 +121,7 @@ def choose_device(requested: str | None) -> Device:
 
 
 def gpu_needs(needs: Iterable[Need]) -> list[Need]:
-    return sorted(need for need in needs if need != "megatron-bridge")
+    return sorted(need for need in needs if need not in PACKAGES)
 
 
 def unmet_need(device: Device, needs: Iterable[Need] = ()) -> str | None:
@@ -132,11 +132,13 @@ def unmet_need(device: Device, needs: Iterable[Need] = ()) -> str | None:
         return "torch is not installed"
     if Version(torch).release < (2, 6):
         return f"needs torch 2.6 or later, not {torch}"
-    if "megatron-bridge" in needs and not package_version("megatron-bridge"):
-        return "needs Megatron-Bridge, which the 'bridge' extra installs"
+    if device == "cpu" and (on_gpu := gpu_needs(needs)):
+        kinds = {"cuda" if "attention" in need else need for need in on_gpu}
+        return f"needs a GPU ({', '.join(sorted(kinds))})"
+    if lacked := [name for name in PACKAGES if name in needs and not package_version(name)]:
+        return f"needs {PACKAGES[lacked[0]]}"
     if device == "cpu":
-        on_gpu = sorted({"cuda" if "attention" in need else need for need in gpu_needs(needs)})
-        return f"needs a GPU ({', '.join(on_gpu)})" if on_gpu else None
+        return None
     if not gpus():
         return "needs a GPU, and nvidia-smi shows none"
     if torch.endswith("+cpu"):

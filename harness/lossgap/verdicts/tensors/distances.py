@@ -52,6 +52,9 @@ def pairs(candidate: Trace, reference: Trace) -> Iterator[Pair]:
             # A golden keeps the tensors of only a few steps.
             looked_at = kinds if found.tensors and expected.tensors else set()
             left, right = _values(found, looked_at), _values(expected, looked_at)
+            if reference.job.get("engine") == "transformers":
+                # A release may log more than the reference has a definition for.
+                left = {k: v for k, v in left.items() if k in right or not k.startswith("logged ")}
             for key, (name, _) in sorted(
                 (right | left).items(), key=lambda item: stage_of(item[0])
             ):

@@ -1,6 +1,7 @@
 """The loss of a training step, from the definitions of its terms."""
 
 from collections import defaultdict
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -10,6 +11,12 @@ from lossgap.families.planning import Plan
 from lossgap.worker.hf.model import Pass, Routing, ahead
 
 Batch = dict[str, torch.Tensor]
+
+_LOGGED_AS = {
+    "aux_loss": "load_balancing_loss",
+    "seq_aux_loss": "seq_load_balancing_loss",
+    "global_aux_loss": "global_load_balancing_loss",
+}
 
 
 class StepLoss:
@@ -24,6 +31,24 @@ class StepLoss:
         # By router: the tokens that each expert took, and those that the aux loss counts.
         self.loads: dict[Any, Any] = defaultdict(int)
         self._preferred: dict[Any, Any] = defaultdict(int)
+        # For the log, by name and by router: each microbatch's term, and its weight.
+        self._terms: dict[str, dict[Any, list[torch.Tensor]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+
+    def side_losses(self) -> dict[str, float]:
+        """Each without its coefficient: the mean over the microbatches, and then the routers."""
+
+        def mean(terms: list[torch.Tensor]) -> float:
+            values, weights = torch.cat(terms, dim=1)
+            return float((values * weights).sum() / weights.sum().clamp(min=1))
+
+        return {name: fmean(map(mean, each.values())) for name, each in self._terms.items()}
+
+    def _log(self, name: str, router: Any, means: torch.Tensor, weights: Any = 1.0) -> None:
+        self._terms[name][router].append(
+            torch.stack([means.detach(), 0 * means.detach() + weights])
+        )
 
     def of(self, computed: Pass, batch: Batch) -> Any:
         recipe, labels, mask = self._recipe, batch["labels"], batch["loss_mask"].double()
@@ -32,8 +57,13 @@ class StepLoss:
             losses = cross_entropy(logits.transpose(1, 2), ahead(labels, depth), reduction="none")
             # Equation 25 of the DeepSeek-V3 report: the mean over the depths, times a factor.
             factor = recipe.mtp_loss_scaling_factor / recipe.mtp_num_layers if depth else 1
-            total += factor * self._weighted(self._mean(losses, ahead(mask, depth)), mask)
-            if not depth:
+            means = self._mean(losses, ahead(mask, depth))
+            total += factor * self._weighted(means, mask)
+            if depth:
+                tokens = self._by_replica(ahead(mask, depth)).sum(1)
+                weights = tokens if recipe.calculate_per_token_loss else 1.0
+                self._log(f"mtp_{depth} loss", None, means, weights)
+            else:
                 self.logged += float((losses.detach() * mask).sum()) / max(self._tokens, 1)
         for routing in computed.routings:
             real = torch.ones_like(mask)
@@ -42,6 +72,8 @@ class StepLoss:
             self.loads[routing.router] += (routing.chosen * real[..., None]).sum((0, 1))
             # ST-MoE, equation 5.
             z_loss = self._mean(routing.logits.logsumexp(-1).square(), real)
+            if recipe.moe_z_loss_coeff:
+                self._log("z_loss", routing.router, z_loss)
             # Megatron counts the aux loss of a repeated MTP layer once, and its z-loss each time.
             calls = recipe.mtp_num_layers if routing.depth and recipe.mtp_use_repeated_layer else 1
             terms = recipe.moe_z_loss_coeff * z_loss + self._aux_losses(routing, real) / calls
@@ -74,7 +106,10 @@ class StepLoss:
             # Qiu et al., "Demons in the Detail": the choices of all replicas, so far in the step.
             "global_aux_loss": balance(self._preferred[routing.router], mean_scores),
         }
-        return sum(weight * kinds[kind] for kind, weight in self._recipe.aux_losses().items())
+        weights = self._recipe.aux_losses()
+        for kind in weights:
+            self._log(_LOGGED_AS[kind], routing.router, kinds[kind])
+        return sum(weight * kinds[kind] for kind, weight in weights.items())
 
     def _by_replica(self, per_token: torch.Tensor) -> torch.Tensor:
         return per_token.unflatten(0, (self._plan.replicas, -1)).flatten(1, 2)

@@ -1,6 +1,7 @@
 """A model of transformers, with what its layers and routers computed, and MTP on top."""
 
 import copy
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,8 @@ from lossgap.families import FAMILIES
 from lossgap.families.matching import Blueprint, Model
 from lossgap.families.planning import Recipe
 
+# Where these are installed, transformers takes their kernels, which need a GPU.
+sys.modules.update(dict.fromkeys(("causal_conv1d", "fla", "mamba_ssm")))  # type: ignore[arg-type]
 # Looking a class up imports its module, which the warm parent then does once.
 CLASSES = {name: getattr(transformers, family.model_class) for name, family in FAMILIES.items()}
 
@@ -122,8 +125,14 @@ class Network(nn.Module):
         self._pass.routings.append(Routing(router, logits, chosen, depth=len(self._pass.logits)))
 
 
+def mlp_of(layer: Any) -> Any:
+    """A hybrid's layer has one part, of whichever kind."""
+    return layer.mixer if hasattr(layer, "mixer") else layer.mlp
+
+
 def router_of(layer: Any) -> Any:
-    block = getattr(layer.mlp, "routed", layer.mlp)
+    block = mlp_of(layer)
+    block = getattr(block, "routed", block)
     return getattr(block, "gate", None) or getattr(block, "router", None)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from lossgap.errors import LossgapError
-from lossgap.worker.hf.model import Network, router_of
+from lossgap.worker.hf.model import Network, mlp_of, router_of
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,10 @@ def _model(network: Network) -> Iterator[Fused]:
     yield from _plain("embedding.word_embeddings", network.lm.get_input_embeddings())
     yield from _plain("embedding.position_embeddings", _member(trunk, "wpe"))
     for index, layer in enumerate(network.layers):
-        convert = _gpt2_layer if hasattr(layer, "ln_1") else _layer
+        mixed, older = hasattr(layer, "mixer"), hasattr(layer, "ln_1")
+        convert = _hybrid_layer if mixed else _gpt2_layer if older else _layer
         yield from convert(f"decoder.layers.{index}", layer, groups)
+    yield from _plain("decoder.final_norm", _member(trunk, "norm_f"))
     yield from _plain("decoder.final_layernorm", _member(trunk, "norm", "ln_f"))
     for index, mtp in enumerate(network.mtp):
         for name in ("enorm", "hnorm", "eh_proj"):
@@ -87,17 +89,34 @@ def _layer(at: str, layer: Any, groups: int) -> Iterator[Fused]:
         yield from _plain(f"{at}.input_layernorm", layer.input_layernorm)
         yield from _attention(inside, layer.self_attn, groups)
     yield from _plain(f"{at}.pre_mlp_layernorm", layer.post_attention_layernorm)
-    if router := router_of(layer):
-        yield from _plain(f"{at}.mlp.router", router)
-        yield from _experts(
-            f"{at}.mlp.experts.experts", getattr(layer.mlp, "routed", layer.mlp).experts
-        )
-        if shared := _member(layer.mlp, "shared_expert", "shared_experts"):
-            yield from _mlp(f"{at}.mlp.shared_experts", shared)
-        if gate := _member(layer.mlp, "shared_expert_gate"):
-            yield Fused(f"{at}.mlp.shared_experts.gate_weight", (gate.weight,))
+    yield from _dense_or_sparse(f"{at}.mlp", layer)
+
+
+def _hybrid_layer(at: str, layer: Any, groups: int) -> Iterator[Fused]:
+    if hasattr(layer.mixer, "A_log"):
+        yield Fused(f"{at}.mixer.in_proj.layer_norm_weight", (layer.norm.weight,))
+        yield from _mamba(f"{at}.mixer", layer.mixer)
+    elif hasattr(layer.mixer, "q_proj"):
+        yield from _plain(f"{at}.input_layernorm", layer.norm)
+        yield from _attention(f"{at}.self_attention", layer.mixer, groups)
     else:
-        yield from _mlp(f"{at}.mlp", layer.mlp)
+        yield from _plain(f"{at}.pre_mlp_layernorm", layer.norm)
+        yield from _dense_or_sparse(f"{at}.mlp", layer)
+
+
+def _dense_or_sparse(at: str, layer: Any) -> Iterator[Fused]:
+    mlp = mlp_of(layer)
+    if not (router := router_of(layer)):
+        yield from _mlp(at, mlp)
+        return
+    yield from _plain(f"{at}.router", router)
+    yield from _experts(f"{at}.experts.experts", getattr(mlp, "routed", mlp).experts)
+    if shared := _member(mlp, "shared_expert", "shared_experts"):
+        yield from _mlp(f"{at}.shared_experts", shared)
+    if gate := _member(mlp, "shared_expert_gate"):
+        yield Fused(f"{at}.shared_experts.gate_weight", (gate.weight,))
+    for name in ("fc1_latent_proj", "fc2_latent_proj"):
+        yield from _plain(f"{at}.{name}", _member(mlp, name))
 
 
 def _attention(at: str, attention: Any, groups: int) -> Iterator[Fused]:
@@ -122,19 +141,35 @@ def _gated_delta_net(at: str, net: Any) -> Iterator[Fused]:
     keys, values, heads = net.key_dim, net.value_dim, net.num_v_heads
     qkv = {"query": keys, "key": keys, "value": values}
     # transformers interleaves the projection's sections, for each key head.
-    joined = (
-        ("in_proj", net.in_proj_qkvz, net.num_k_heads, qkv | {"z": values}),
-        ("in_proj", net.in_proj_ba, net.num_k_heads, {"beta": heads, "alpha": heads}),
-        ("conv1d", net.conv1d, 1, qkv),
+    heads_of_keys, weight = net.num_k_heads, f"{at}.in_proj.weight"
+    yield from _sections(weight, net.in_proj_qkvz.weight, qkv | {"z": values}, heads_of_keys)
+    yield from _sections(
+        weight, net.in_proj_ba.weight, {"beta": heads, "alpha": heads}, heads_of_keys
     )
-    for name, module, groups, sections in joined:
-        for index, section in enumerate(sections):
-            pick = functools.partial(_section, groups, list(sections.values()), index)
-            yield Fused(f"{at}.{name}.weight.{section}", (module.weight,), pick)
+    yield from _sections(f"{at}.conv1d.weight", net.conv1d.weight, qkv)
     yield Fused(f"{at}.A_log", (net.A_log,))
     yield Fused(f"{at}.dt_bias", (net.dt_bias,))
     yield Fused(f"{at}.out_norm.weight", (net.norm.weight,), centre=1.0)
     yield from _plain(f"{at}.out_proj", net.out_proj)
+
+
+def _mamba(at: str, mixer: Any) -> Iterator[Fused]:
+    inner, states = mixer.intermediate_size, mixer.n_groups * mixer.ssm_state_size
+    convolved = {"x": inner, "B": states, "C": states}
+    projected = {"z": inner, **convolved, "dt": mixer.num_heads}
+    yield from _sections(f"{at}.in_proj.weight", mixer.in_proj.weight, projected)
+    for name, parameter in mixer.conv1d.named_parameters():
+        yield from _sections(f"{at}.conv1d.{name}", parameter, convolved)
+    for name in ("A_log", "D", "dt_bias"):
+        yield Fused(f"{at}.{name}", (getattr(mixer, name),))
+    yield from _plain(f"{at}.norm", mixer.norm)
+    yield from _plain(f"{at}.out_proj", mixer.out_proj)
+
+
+def _sections(name: str, joined: Any, sizes: dict[str, int], groups: int = 1) -> Iterator[Fused]:
+    for index, section in enumerate(sizes):
+        pick = functools.partial(_section, groups, list(sizes.values()), index)
+        yield Fused(f"{name}.{section}", (joined,), pick)
 
 
 def _section(groups: int, sizes: list[int], index: int, joined: torch.Tensor) -> torch.Tensor:
@@ -157,13 +192,14 @@ def _gpt2_layer(at: str, layer: Any, heads: int) -> Iterator[Fused]:
 
 
 def _mlp(at: str, mlp: Any) -> Iterator[Fused]:
-    yield from _plain(f"{at}.linear_fc1", mlp.gate_proj, mlp.up_proj)
+    yield from _plain(f"{at}.linear_fc1", *filter(None, (_member(mlp, "gate_proj"), mlp.up_proj)))
     yield from _plain(f"{at}.linear_fc2", mlp.down_proj)
 
 
 def _experts(at: str, experts: Any) -> Iterator[Fused]:
     if not hasattr(experts, "down_proj_bias"):
-        yield Fused(f"{at}.linear_fc1.weight", (experts.gate_up_proj,))
+        first = experts.up_proj if hasattr(experts, "up_proj") else experts.gate_up_proj
+        yield Fused(f"{at}.linear_fc1.weight", (first,))
         yield Fused(f"{at}.linear_fc2.weight", (experts.down_proj,))
         return
 

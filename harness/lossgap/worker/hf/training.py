@@ -1,5 +1,6 @@
 """A job, trained by transformers on lossgap's weights and tokens, and noted as a rank notes it."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +80,16 @@ class Trainer:
                 router.e_score_correction_bias += change
         self._note_state()
         metrics = {LOSS: loss.logged, GRAD_NORM: norm, LEARNING_RATE: rate}
+        if plan.logged:
+            metrics |= {f"logged {name}": value for name, value in self._logged(loss).items()}
         return RankStep(step, step * self._size, metrics, self._collector.take())
+
+    def _logged(self, loss: StepLoss) -> dict[str, float]:
+        logged = {LOSS: loss.logged} | loss.side_losses()
+        if self._plan.recipe.log_params_norm:
+            weights = (each.of(lambda part: part) - each.centre for each in self._tensors)
+            logged["params norm"] = math.hypot(*(float(each.norm()) for each in weights))
+        return logged
 
     def _note_pass(self, computed: Pass, batch: Batch, start: int) -> None:
         tokens = batch["token_numbers"].reshape(-1)
