@@ -141,6 +141,13 @@ def test_a_scenario_file_holds_the_very_jobs_of_its_case(some_cases, tmp_path):
         assert (scenario.job, scenario.reference) == within.jobs(levels)
 
 
+def test_a_users_level_keeps_its_name_when_a_built_in_one_takes_it(tmp_path):
+    factors = own_factors(tmp_path, "variations: {mine: {sgd: {steps: 3}, fsdp: {steps: 4}}}")
+    assert factors.levels["sgd"].steps == 3
+    assert factors.levels["builtin-sgd"].flags == {"optimizer": "sgd"}
+    assert "fsdp-params" in factors.named("builtin-fsdp")
+
+
 def test_a_new_factor_is_one_entry(tmp_path):
     factors = own_factors(tmp_path, "variations: {mine: {chunks: {flags: {my-chunks: 2}}}}")
     within = space(factors)
@@ -157,7 +164,7 @@ def test_a_new_factor_is_one_entry(tmp_path):
         ("models: {a: {b: {data: {layout: wide}}}}", "models.a.b.data.layout: unknown value"),
         ("models: {a: {b: {flags: {seed: 2}}}}", "use the job's key 'seed'"),
         ("models: {a: {b: {}}}", "changes nothing"),
-        ("models: {a: {moe: {steps: 3}}}", "a name of its own"),
+        ("models: {a: {b: {steps: 3}}, c: {b: {steps: 4}}}", "a name of its own"),
         ("excluded: [{with: [dropuot], reason: x}]", "'dropuot'. Did you mean 'dropout'"),
         ("legitimate: [{with: [moe], keep: [data]}]", "reason"),
         ("builtin: false", "nothing to vary"),

@@ -127,13 +127,13 @@ def load_factors(paths: Sequence[Path] = ()) -> Factors:
     factors = Factors(paths=tuple(str(path.resolve().parent) for path in paths))
     if all(file.builtin for file in own):
         factors.sensitivities = SENSITIVITIES
-        # Where a user's file defines one of today's names, the built-in one keeps its earlier name.
+        # A built-in name gives way to the user's own, and takes its earlier one if it has any.
         groups = [group for file in own for group in (file.models, file.variations)]
         taken = {level for group in groups for levels in group.values() for level in levels}
         taken |= {*chain(*groups)} - {*builtin.models, *builtin.variations}
         kept = {new: old for old, new in builtin.aliases.items() if new in taken}
         renamed = {old: new for old, new in builtin.aliases.items() if new not in kept}
-        builtin = _renamed(builtin, kept)
+        builtin = _renamed(builtin, {name: f"builtin-{name}" for name in taken} | kept)
         own = [_renamed(file, renamed | file.aliases) for file in own]
     else:
         builtin = _File(job=builtin.job, refusals=builtin.refusals)

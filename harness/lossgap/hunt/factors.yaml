@@ -28,11 +28,41 @@ models:
     long: {steps: 6, needs: [cuda]}
   precision:
     bf16: {flags: {bf16: true}}
+  residual:
+    # Megatron's plain norm would hand fp32 to a bf16 layer.
+    fp32-residual: {needs: [transformer-engine], with: [bf16], flags: {fp32-residual-connection: true}}
+  fp8:
+    fp8-tensorwise:
+      <<: &fp8 {needs: [transformer-engine, fp8], with: [bf16], without: [mla, latent]}
+      # FP8 kernels want sizes that are multiples of 16, and blockwise ones of 128.
+      flags: &wide {fp8-format: hybrid, fp8-recipe: tensorwise, hidden-size: 256,
+                    ffn-hidden-size: 256, seq-length: 64, max-position-embeddings: 64,
+                    init-method-std: 0.05}
+    fp8-delayed: {<<: *fp8, flags: {<<: *wide, fp8-recipe: delayed}}
+    fp8-blockwise:
+      <<: *fp8
+      flags: {<<: *wide, fp8-recipe: blockwise, seq-length: 256, max-position-embeddings: 256}
+  update-rule:
+    sgd: {flags: {optimizer: sgd}, without: [optimizer]}
+    muon:
+      needs: [emerging-optimizers]
+      # By default each tensor-parallel rank orthogonalises its own block, in bf16. Each further
+      # iteration multiplies the rounding noise.
+      flags: {optimizer: muon, muon-tp-mode: duplicated, muon-fp32-matmul-prec: high,
+              muon-coefficient-type: simple, muon-num-ns-steps: 1}
+  batch:
+    growing-batch: {flags: {global-batch-size: null, step-batch-size-schedule: "0:4 64:8"},
+                    without: [fp8]}
   embeddings:
     tied: {flags: {untie-embeddings-and-output-weights: null}}
   positions:
     learned-positions: {flags: {position-embedding-type: learned_absolute},
                         without: [mla, mtp-layers]}
+    scaled-rope: {flags: {use-rope-scaling: true, rope-scaling-factor: 4}, without: [mla]}
+    interleaved-rope: {flags: {rotary-interleaved: true, rotary-percent: 0.5}, without: [mla]}
+    mla-yarn:
+      with: [mla]
+      flags: {rope-type: yarn, rotary-scaling-factor: 40, mscale-all-dim: 0.7, no-rope-fusion: true}
   biases:
     linear-bias:
       without: [shared-experts]
@@ -52,11 +82,34 @@ models:
     gated-attention: {flags: {attention-output-gate: true}, without: [mla]}
     attention-sink: {flags: {softmax-type: learnable}}
     layer-scaling: {flags: {apply-query-key-layer-scaling: true}}
+  window:
+    sliding-window: {flags: {window-size: "5,0"}, without: [mla, context]}
+  mixer:
+    gated-delta-net:
+      needs: [transformer-engine, flash-linear-attention]
+      without: [mla, context, packed]
+      flags: {experimental-attention-variant: gated_delta_net, linear-attention-freq: 2,
+              linear-key-head-dim: 16, linear-value-head-dim: 16, linear-num-key-heads: 2,
+              linear-num-value-heads: 4, gdn-kernel-backend: torch}
+    mamba:
+      needs: [transformer-engine, mamba-ssm]
+      without: &not-hybrid [deep, mla, mtp-layers, moe-alternating, pp2-loss-alone, packed,
+                            expert-overlap, fp8]
+      flags: {num-layers: null, hybrid-layer-pattern: "M*M-", mamba-state-dim: 16,
+              mamba-head-dim: 16, mamba-num-groups: 2, disable-mamba-mem-eff-path: true}
+    hybrid-moe:
+      needs: [transformer-engine]
+      with: [moe]
+      without: *not-hybrid
+      flags: {num-layers: null, hybrid-layer-pattern: "*E*E", moe-grouped-gemm: true}
   experts:
     moe:
+      without: [mamba]
       flags: &moe {num-experts: 4, moe-router-topk: 2,
                    moe-router-load-balancing-type: none, moe-token-dispatcher-type: alltoall}
     moe-alternating: {flags: {<<: *moe, moe-layer-freq: 2}}
+  latent:
+    latent-moe: {needs: [transformer-engine], with: [experts], flags: {moe-latent-size: 16}}
   shared-experts:
     shared-expert: {with: [experts], flags: {moe-shared-expert-intermediate-size: 32}}
     gated-shared-expert:
@@ -143,6 +196,59 @@ variations:
     overlapped-gather:
       with: [overlapped-reduce]
       flags: {use-distributed-optimizer: true, overlap-param-gather: true}
+  optimizer-state:
+    precision-aware:
+      needs: [transformer-engine]
+      with: [optimizer, bf16]
+      without: [muon]
+      flags: {use-precision-aware-optimizer: true}
+    offloaded-optimizer:
+      needs: [cuda]
+      with: [optimizer]
+      without: [muon]
+      flags: {use-precision-aware-optimizer: true, optimizer-cpu-offload: true,
+              optimizer-offload-fraction: 0.5}
+  fp8-weights:
+    fp8-param-gather: {with: [fp8, optimizer], flags: {fp8-param-gather: true}}
+  fsdp:
+    fsdp-params:
+      <<: &fsdp
+        with: [data]
+        without: [optimizer, update-rule, reduction, averaging, restart, pipeline, uninitialised,
+                  expert-overlap, graphs]
+      flags: &megatron-fsdp
+        use-megatron-fsdp: true
+        use-distributed-optimizer: true
+        ckpt-format: fsdp_dtensor
+        megatron-fsdp-main-grads-dtype: fp32
+        data-parallel-sharding-strategy: optim_grads_params
+    fsdp-grads: {<<: *fsdp, flags: {<<: *megatron-fsdp, data-parallel-sharding-strategy: optim_grads}}
+    fsdp-optimizer: {<<: *fsdp, flags: {<<: *megatron-fsdp, data-parallel-sharding-strategy: optim}}
+    fsdp-unsharded: {<<: *fsdp, flags: {<<: *megatron-fsdp, data-parallel-sharding-strategy: no_shard}}
+    fsdp-double-buffer:
+      <<: *fsdp
+      needs: [cuda]
+      flags: {<<: *megatron-fsdp, fsdp-double-buffer: true}
+    fsdp-v2:
+      <<: *fsdp
+      needs: [cuda, transformer-engine]
+      flags: {<<: *megatron-fsdp, megatron-fsdp-version: 2, use-distributed-optimizer: null}
+    torch-fsdp2:
+      with: [data]
+      without: [optimizer, update-rule, reduction, averaging, restart, pipeline, uninitialised,
+                expert-overlap, graphs, expert-parallel, expert-tensor, tied]
+      flags: {use-torch-fsdp2: true}
+  weight-sharding:
+    gtp2:
+      <<: &gtp
+        needs: [transformer-engine]
+        without: [tensor, data, context, averaging, expert-parallel, expert-tensor]
+        replicas: 2
+      flags: {tensor-parallel-num-weight-shards: 2}
+    expert-gtp2:
+      <<: *gtp
+      with: [experts]
+      flags: {tensor-parallel-num-weight-shards: 2, expert-tensor-parallel-num-weight-shards: 2}
   reduction:
     overlapped-reduce: {flags: {overlap-grad-reduce: true, ddp-bucket-size: 5000}}
   averaging:
@@ -163,6 +269,25 @@ variations:
       without: [capacity]
       flags: {moe-token-dispatcher-type: allgather}
     overlapped-shared-expert: {with: [shared-experts], flags: {moe-shared-expert-overlap: true}}
+  expert-overlap:
+    overlapped-experts:
+      <<: &expert-overlap
+        with: [ep2, bf16]
+        without: [dispatch, recompute, pp2, pp2-uneven, pp2-loss-alone, repeated-mtp]
+      flags: {overlap-moe-expert-parallel-comm: true}
+    delayed-wgrad:
+      <<: *expert-overlap
+      needs: [transformer-engine]
+      flags: {overlap-moe-expert-parallel-comm: true, delay-wgrad-compute: true}
+  offloading:
+    offloaded-activations:
+      needs: [transformer-engine]
+      flags: {fine-grained-activation-offloading: true, min-offloaded-tensor-size: 1,
+              offload-modules: [attn_norm, qkv_linear, core_attn, attn_proj, mlp_norm]}
+    offloaded-layers:
+      needs: [transformer-engine]
+      without: [pipeline, recompute, graphs]
+      flags: {cpu-offloading-num-layers: 1}
   activation-fusion:
     unfused:
       flags: {no-bias-swiglu-fusion: true, no-bias-gelu-fusion: true, no-bias-dropout-fusion: true}
@@ -184,6 +309,11 @@ variations:
       with: [long]
       without: [experts]
       flags: {cuda-graph-impl: local, te-rng-tracker: true}
+    router-cudagraph:
+      needs: [cuda, transformer-engine]
+      with: [long, hybrid-moe]
+      flags: {cuda-graph-impl: local, cuda-graph-modules: [moe_router, moe_preprocess],
+              te-rng-tracker: true}
     te-cudagraph:
       needs: [cuda, transformer-engine]
       with: [long]
@@ -267,3 +397,7 @@ known:
     without: [precision]
     symptom: {tensor: lm loss}
     reason: The graph's static input is bf16 in an fp32 job (te-cudagraph-fp32).
+  - with: [muon, optimizer]
+    without: [precision]
+    symptom: {error: AssertionError, text: self.config}
+    reason: The layer-wise optimizer wraps Muon only in bf16 (muon-layer-wise-fp32).

@@ -87,7 +87,10 @@ class Job(Strict, frozen=True, kw_only=True):
     @property
     def needed_env(self) -> dict[str, str]:
         """`env`, and the variables without which Megatron refuses the job's features."""
-        return ({"CUDA_DEVICE_MAX_CONNECTIONS": "8"} if self.sharded else {}) | self.env
+        needed = {"CUDA_DEVICE_MAX_CONNECTIONS": "8"} if self.sharded else {}
+        if self.flags.get("fine-grained-activation-offloading"):
+            needed["NVTE_CPU_OFFLOAD_V1"] = "1"
+        return needed | self.env
 
     def records_tensors_at(self, step: int) -> bool:
         """The first two steps and the last are always looked at, unless tensors are off."""

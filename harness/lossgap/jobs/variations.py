@@ -25,6 +25,7 @@ VARIATIONS = {
     "expert-tensor": "expert-tensor-parallel-*",
     "rank-order": "use-tp-pp-dp-mapping",
     "distributed-optimizer": "use-distributed-optimizer",
+    "fsdp": "use-megatron-fsdp use-torch-fsdp2 *fsdp-* *sharding-strategy",
     "communication": "*overlap* ddp-* use-nccl-ub",
     "recompute": "recompute-* moe-layer-recompute",
     "offloading": "*offload* moe-paged-stash*",

@@ -20,7 +20,8 @@ _OPTIONAL = {
     "apex": "apex",
     "causal_conv1d": "causal.conv1d",
     "deep_ep": "deep.?ep",
-    "emerging_optimizers": "emerging.optimizers?",
+    # Megatron takes a release without this module for none at all, from 0.21 on.
+    "emerging_optimizers.legacy_soap": "emerging.optimizers?",
     "fast_hadamard_transform": "fast.hadamard.transform",
     "fla": "fla|flash.linear.attention",
     "flash_attn": "flash.?attn|flash.?attention",
@@ -132,5 +133,5 @@ def _gpu_without_attention(error: BaseException) -> str | None:
 def _is_here(module: str) -> bool:
     try:
         return importlib.util.find_spec(module) is not None
-    except ValueError:
+    except (ValueError, ImportError):
         return False
