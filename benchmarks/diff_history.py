@@ -6,7 +6,8 @@
 Each commit is compared with its parent by the command itself, with its defaults and no hint. A
 commit's result is written as it ends, so the same command goes on where it stopped.
 
-`commits`: the 100 commits of main up to d98e8a64dd that touch megatron/core, newest first. Every
+`commits`: the 100 commits of main up to d98e8a64dd that touch megatron/core, oldest first, so
+that BASE is mostly stored. Every
 result that fails (changed, mended or crashed) is to be read against the commit's diff.
 
 `fixes`: those of hunt_history.yaml that need nothing but a CPU, and the rows of `--table` that are
@@ -40,7 +41,8 @@ def log(repository, *arguments):
 
 
 def commits(options):
-    return log(options.repository, "--first-parent", f"-{COUNT}", NEWEST, "--", "megatron/core")
+    last = ("--first-parent", "--reverse", f"-{COUNT}", NEWEST)
+    return log(options.repository, *last, "--", "megatron/core")
 
 
 def fixes(options):

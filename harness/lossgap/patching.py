@@ -134,14 +134,19 @@ def _holders(owner: Any, name: str, original: Any) -> list[tuple[Any, str]]:
     """Every place where the function is looked up: `from m import f` makes another one."""
     if not isinstance(owner, ModuleType):
         return [(owner, name)]
-    package = owner.__name__.partition(".")[0]
+    loaded = (len(sys.modules), next(reversed(sys.modules)))
+    modules = map(sys.modules.get, _modules_of(owner.__name__.partition(".")[0], loaded))
     return [(owner, name)] + [
         (module, name)
-        for module_name, module in list(sys.modules.items())
-        if module_name.partition(".")[0] == package
-        and module is not owner
-        and getattr(module, "__dict__", {}).get(name) is original
+        for module in modules
+        if module is not owner and getattr(module, "__dict__", {}).get(name) is original
     ]
+
+
+@functools.lru_cache(maxsize=8)
+def _modules_of(package: str, loaded: tuple[int, str]) -> list[str]:
+    """A fork copies each page that it counts a reference on, so it looks through them once."""
+    return [name for name in list(sys.modules) if name.partition(".")[0] == package]
 
 
 def named_advice(name: str) -> Sequence[Around]:

@@ -3,10 +3,12 @@
 import functools
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from lossgap.differential.judging import Side
 from lossgap.diffing.reach import Coverage
 from lossgap.errors import BadInput, BrokenTarget, CannotRun, LossgapError
-from lossgap.launch.runs import Run, execute_run
+from lossgap.launch.runs import Run, execute_run, training_task
 from lossgap.launch.session import Session
 from lossgap.launch.slots import Stopped
 from lossgap.traces.schema import Failure, Trace
@@ -53,6 +55,12 @@ def attempt(session: Session, run: Run, label: str) -> Attempt:
         compiled=run.job.env.get("TORCHDYNAMO_DISABLE", "1") != "1",
     )
     return Attempt(side, trace, coverage)
+
+
+def carry_over(base: Attempt, head: Session, coverage: Coverage) -> None:
+    """Keep a run that the change cannot reach as HEAD's too, for when that is the next BASE."""
+    task, lines = training_task(base.side.run), {k: set(v) for k, v in coverage.lines.items()}
+    head.store.copy(base.side.session.key(task), head.key(task), lambda r: replace(r, lines=lines))
 
 
 @functools.lru_cache(maxsize=4096)

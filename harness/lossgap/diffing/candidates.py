@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from lossgap.diffing.results import Skipped
 from lossgap.hunt.factors import Factors
 from lossgap.hunt.space import Case, Space
-from lossgap.jobs.schema import Job, digest
+from lossgap.jobs.schema import Data, Job, digest
 from lossgap.launch.options import Option
 from lossgap.launch.runs import Run
 from lossgap.launch.session import Session
@@ -18,8 +18,9 @@ from lossgap.verdicts.tensors.demands import Demands
 
 _LOGGED_METRICS = "lossgap.worker.logged:LOGGED_METRICS"
 _MOST_RANKS = 4
-# Bits tell at once, so the built-in jobs on several ranks stop early.
-_STEPS_ON_SEVERAL_RANKS = 3
+# Bits tell at once, so the built-in jobs stop early. One runs on, for what comes late.
+_FEW_STEPS = 3
+_WHOLE = "microbatch-size"
 # More would make fewer mixes, but Megatron would refuse more of them.
 _LEVELS_IN_A_MIX = 12
 
@@ -40,7 +41,7 @@ class Candidate:
     def run(self) -> Run:
         # That HEAD does not repeat its own bits is nothing new where BASE does not either.
         demands = Demands(invariants={"replay": False})
-        return Run(self.job, paths=self.paths, demands=demands, lines=True)
+        return Run(self.job, paths=self.paths, demands=demands, checks=False, lines=True)
 
     @property
     def cost(self) -> tuple[int, int]:
@@ -63,11 +64,12 @@ def of_scenarios(
         else:
             if reference and reference.engine != "megatron":
                 reference = None
-            # The built-in references on several ranks execute nothing that their jobs do not.
-            if reference and (reference.ranks == 1 or not builtin):
+            if builtin and not job.graphed and name != _WHOLE:
+                steps = min(job.steps, _FEW_STEPS + (job.ranks == 1))
+                job, reference = _shortened(job, steps), reference and _shortened(reference, steps)
+            # Of the built-in references, the plainest jobs execute what no other does.
+            if reference and (not builtin or _is_plain(reference)):
                 references.append(Candidate(f"{name}:reference", reference, paths))
-            if builtin and job.ranks > 1 and not job.graphed:
-                job, reference = _shortened(job), reference and _shortened(reference)
             agreeing = None if scenario.demands.must_differ else reference
             jobs.append(Candidate(name, job, paths, agreeing, scenario.exact))
     taken = {candidate.job.hash() for candidate in jobs}
@@ -78,8 +80,11 @@ def of_scenarios(
     return jobs, skipped
 
 
-def _shortened(job: Job) -> Job:
-    steps = min(job.steps, _STEPS_ON_SEVERAL_RANKS)
+def _is_plain(job: Job) -> bool:
+    return job.ranks == 1 and not (job.resume or job.advice) and job.data == Data()
+
+
+def _shortened(job: Job, steps: int) -> Job:
     resume = job.resume and replace(job.resume, at=min(job.resume.at, steps - 1))
     return replace(job, steps=steps, resume=resume)
 

@@ -48,6 +48,19 @@ class Pair:
             head=self.head.trace,
         )
 
+    def checked(self) -> "Pair":
+        """With all the invariants, which a job that keeps its bits has no need of."""
+        run = dataclasses.replace(self.candidate.run, checks=True)
+        base, head = self.base.side.session.each(
+            lambda side: attempt(side.session, run, f"{side.label}: invariants"),
+            (self.base.side, self.head.side),
+        )
+        return (
+            self
+            if base.failure or head.failure
+            else Pair(self.candidate, base, head, self.original)
+        )
+
     def again(self) -> "Pair":
         """In new processes, and with nothing from the store."""
         mark, run = uuid.uuid4().hex, self.candidate.run
@@ -88,9 +101,9 @@ def by_bits(pair: Pair) -> JobResult | Skipped:
 
 def by_band(pair: Pair, *, measured: bool) -> JobResult:
     """Unless `measured`, fixed limits may pass the job. What they do not pass is measured."""
-    comparison = _judged(pair, measured)
-    if not measured and not _holds(pair, comparison):
-        comparison = _judged(pair, True)
+    if not measured and _holds(pair, screened := _judged(pair, False)):
+        return pair.result("rounding", screened)
+    comparison = _judged(pair := pair.checked(), True)
     if _holds(pair, comparison):
         return pair.result("rounding", comparison)
     if (comparison.first_tensor or "").startswith("routing/"):

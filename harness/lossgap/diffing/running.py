@@ -9,7 +9,7 @@ from itertools import islice
 from typing import get_args
 
 from lossgap.differential.judging import repeats_its_bits
-from lossgap.diffing.attempts import Attempt, attempt
+from lossgap.diffing.attempts import Attempt, attempt, carry_over
 from lossgap.diffing.candidates import Candidate, Mixer, of_scenarios
 from lossgap.diffing.causes import Causes
 from lossgap.diffing.ends import changed_scripts
@@ -215,7 +215,9 @@ class _Search:
     def _note(self, candidate: Candidate, base: Attempt, head: Attempt | None) -> None:
         if head is None and not base.failure:
             self._diff.unaffected.append(candidate.name)
-            self._seen.append((candidate, base.coverage, carried_over(self._patch, base.coverage)))
+            renumbered = carried_over(self._patch, base.coverage)
+            self._seen.append((candidate, base.coverage, renumbered))
+            carry_over(base, self._head, renumbered)
             return
         pair = self._pairs[candidate.name] = Pair(candidate, base, head or base)
         if isinstance(result := by_bits(pair), Skipped):

@@ -25,8 +25,13 @@ _BY_DEVICE = {
         "NVTE_ALLOW_NONDETERMINISTIC_ALGO": "0",
         # Transformer Engine multiplies fp32 in TF32 otherwise, which has 13 fewer bits.
         "NVIDIA_TF32_OVERRIDE": "0",
+        "TRITON_F32_DEFAULT": "ieee",
+        # Mamba's kernels would otherwise be chosen by timing them.
+        "MAMBA_DETERMINISTIC": "1",
     },
 }
+# Read only once a job has started, so a job that sets it needs no warm parent of its own.
+SET_BY_RANKS = ("CUDA_DEVICE_MAX_CONNECTIONS",)
 _NUMERICAL_PREFIXES = (
     "NVTE_",
     "CUBLAS",

@@ -64,6 +64,8 @@ class TrainRequest(Struct, frozen=True, kw_only=True):
     checkpoint: Literal["save", "load"] | None = None
     # Not 0: the step in which to fingerprint every submodule.
     submodules_at: int = 0
+    # Whether the ranks check their invariants, which takes a fifth of a short job.
+    checks: bool = True
 
 
 class Crossing(Struct, array_like=True):

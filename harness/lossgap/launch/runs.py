@@ -43,7 +43,8 @@ class Run:
     paths: tuple[str, ...] = ()
     # For whoever judges the run; they do not change its trace.
     demands: Demands = field(default_factory=Demands)
-    # These two change no bit of the trace. `execute_run` returns what they record.
+    # These change no bit of the trace. `execute_run` returns what the last two record.
+    checks: bool = True
     lines: bool = False
     submodules_at: int = 0
 
@@ -70,6 +71,7 @@ def training_task(run: Run) -> Task:
         perturbation=run.perturbation,
         weights_version=run.weights_version,
         submodules_at=run.submodules_at,
+        checks=run.checks,
     )
     if resume is None:
         return _task(run, request)

@@ -23,7 +23,7 @@ from lossgap.errors import CannotRun, ExitCode, LossgapError
 from lossgap.files import make_folder, write_atomically
 from lossgap.jobs.schema import digest
 from lossgap.launch import keys, limits, machine, protocol, slots
-from lossgap.launch.environment import inherited_env, worker_env
+from lossgap.launch.environment import SET_BY_RANKS, inherited_env, worker_env
 from lossgap.launch.machine import Device
 from lossgap.launch.parent import WarmParent
 from lossgap.launch.protocol import Assignment, Task
@@ -243,6 +243,7 @@ class Session:
 
     def _parent(self, env: dict[str, str]) -> WarmParent:
         # Libraries read their variables on import, so each environment has its own parent.
+        env = {name: value for name, value in env.items() if name not in SET_BY_RANKS}
         key = digest([inherited_env(), env])
         with self._lock:
             if self._stop.is_set():

@@ -17,6 +17,8 @@ from lossgap.launch.machine import Device
 SLOTS_VARIABLE = "LOSSGAP_SLOTS"
 # Each rank holds a CUDA context of about 1 GB.
 _RANKS_PER_GPU = 16
+# A quarter of a short job's time goes on waiting for its peers, its start and its end.
+_SPARE_ON_A_CPU = 2
 _POLL_SECONDS = 0.02
 _STOP_SECONDS = 0.5
 _TURNS = {device: threading.Lock() for device in machine.DEVICES}
@@ -30,7 +32,7 @@ def slot_count(device: Device) -> int:
     chosen = os.environ.get(SLOTS_VARIABLE)
     if chosen and (not chosen.isdecimal() or int(chosen) < 1):
         raise BadInput(f"{SLOTS_VARIABLE} must be a positive number of ranks, not '{chosen}'")
-    wanted = int(chosen or machine.cores())
+    wanted = int(chosen or machine.cores() + _SPARE_ON_A_CPU * (device == "cpu"))
     if _exclusive(device):
         return min(wanted, len(machine.gpus()))
     if device == "cpu" or chosen:

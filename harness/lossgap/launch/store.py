@@ -66,6 +66,12 @@ class Store:
             self.trim()
         return entry.result
 
+    def copy(self, source: str, key: str, change: Callable[[TaskResult], TaskResult]) -> None:
+        """For a task that is known to give what another gave."""
+        entry = None if source in self._private else self._recall(source)
+        if entry and not self._path(key).exists():
+            self._write(key, msgspec.msgpack.encode(Entry(change(entry.result), entry.files)))
+
     def trim(self) -> None:
         """Remove what was used longest ago, until the rest is within the limit."""
         self._unmeasured, entries = 0, []
@@ -93,7 +99,8 @@ class Store:
             entry = msgspec.msgpack.decode(encoded, type=Entry)
         except (OSError, msgspec.DecodeError):
             return None
-        if entry.result.failure and not (self._crashes or key in self.ran):
+        crashed = entry.result.failure and entry.result.exit_code is None
+        if crashed and not (self._crashes or key in self.ran):
             return None
         unchanged = all(signature(Path(path)) == then for path, then in entry.files.items())
         return entry if unchanged else None

@@ -12,10 +12,13 @@ from lossgap.worker.mcore.state import ModelState
 
 
 class Checker:
-    """`args` are Megatron's flags; a loop that is not Megatron's has none."""
+    """`args` are Megatron's flags; a loop that is not Megatron's has none.
 
-    def __init__(self, state: ModelState, args: Any = None) -> None:
-        self._state, self._args = state, args
+    Unless `thorough`, it notes only what the checks on the fingerprints need.
+    """
+
+    def __init__(self, state: ModelState, args: Any = None, *, thorough: bool = True) -> None:
+        self._state, self._args, self._thorough = state, args, thorough
         self.tally = Tally()
         # The samples that the schedule has behind it.
         self.scheduled: int | None = None
@@ -26,15 +29,15 @@ class Checker:
     @torch.no_grad()
     def before_update(self) -> None:
         shares = self._state.shares()
-        self._update = Update(shares, self.tally)
+        self._update = Update(shares if self._thorough else [], self.tally)
         if shares and (config := shares[0].config):
             self._loss_scale = shares[0].optimizer.get_loss_scale().clone()
             self._clip = (self._args or config).clip_grad
         if any(share.clipped_apart for share in shares):
             self.tally.skip("norm", "some parameters have a norm of their own")
-        if self._args:
+        if self._args and self._thorough:
             asked.check_hyperparameters(self._args, shares, self.scheduled or 0, self.tally)
-        else:
+        elif not self._args:
             for invariant in ("hyperparameters", "dtypes"):
                 self.tally.skip(invariant, "the loop is not Megatron's, and has no flags")
 
@@ -42,7 +45,7 @@ class Checker:
     def after_update(self) -> None:
         if self._update:
             self._update.stepped()
-        if self._args:
+        if self._args and self._thorough:
             asked.check_state_dtypes(self._args, self._state.shares(), self.tally)
 
     def end_step(self, note: RankStep, result: Any) -> None:

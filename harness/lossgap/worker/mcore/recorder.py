@@ -27,8 +27,10 @@ _NO_SNAPSHOT = ("no_save_optim", "no_load_optim", "finetune", "offload_optimizer
 
 
 class Recorder:
-    def __init__(self, notes: Path, records_tensors_at: Callable[[int], bool]) -> None:
-        self._notes = notes
+    def __init__(
+        self, notes: Path, records_tensors_at: Callable[[int], bool], *, checks: bool = True
+    ) -> None:
+        self._notes, self._checks = notes, checks
         self._records_tensors_at = records_tensors_at
         self._collector = Collector()
         self._activations: Activations | None = None
@@ -55,10 +57,10 @@ class Recorder:
         chunks = [innermost(wrapper) for wrapper in model]
         self.state = ModelState(chunks, optimizer)
         if self._records_tensors_at(1):
-            self._checker = Checker(self.state, get_args())
+            self._checker = Checker(self.state, get_args(), thorough=self._checks)
         if can_watch(chunks[0].config) and self._checker:
             self._activations = Activations(chunks, self._collector)
-            self._layers = Layers(chunks, get_args(), self._checker.tally)
+            self._layers = Layers(chunks, get_args(), self._checker.tally) if self._checks else None
         else:
             self.kinds = [kind for kind in KINDS if kind not in ("routing", "activation")]
 
@@ -73,7 +75,7 @@ class Recorder:
 
     def probe_afterwards(self, pretrain: Callable[[], Any]) -> Any:
         result = pretrain()
-        if self._checker and self._step:
+        if self._checker and self._checks and self._step:
             if self._layers and not self.state.sharded:
                 self._layers.probe()
             else:

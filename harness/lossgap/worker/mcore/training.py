@@ -35,18 +35,23 @@ def train_request(request: dict[str, Any]) -> dict[str, Any]:
         job = replace(job, flags=job.flags | {parsed.checkpoint: f"{shared}/checkpoint"})
     submodules = Submodules(parsed.submodules_at)
     with applying(submodules.advice()):
-        facts = train(job, perturbation=parsed.perturbation, weights_version=parsed.weights_version)
+        facts = train(
+            job,
+            perturbation=parsed.perturbation,
+            weights_version=parsed.weights_version,
+            checks=parsed.checks,
+        )
     facts["crossings"] = submodules.crossings
     return facts | {"argv": [word.replace(shared, "...") for word in facts["argv"]]}
 
 
 def train(
-    job: Job, *, perturbation: int = 0, weights_version: int = WEIGHTS_VERSION
+    job: Job, *, perturbation: int = 0, weights_version: int = WEIGHTS_VERSION, checks: bool = True
 ) -> dict[str, Any]:
     me = context.current()
     if "tokenizer-type" in job.flags:
         forget_tokenizers()
-    recorder = Recorder(notes_file(me.folder, me.rank), job.records_tensors_at)
+    recorder = Recorder(notes_file(me.folder, me.rank), job.records_tensors_at, checks=checks)
 
     config: dict[str, str] = {}
 

@@ -16,6 +16,8 @@ from lossgap.launch.protocol import LINES_VARIABLE
 if TYPE_CHECKING:
     from coverage import Coverage
 
+_imported: dict[str, list[int]] = {}
+
 
 @functools.cache
 def start() -> "Coverage | None":
@@ -32,7 +34,13 @@ def start() -> "Coverage | None":
     return tracer
 
 
-def executed(sources: Iterable[str], files: Iterable[str]) -> dict[str, list[int]]:
+def settle() -> None:
+    """In the warm parent, so that no rank has to read the lines of the imports again."""
+    if tracer := start():
+        _imported.update(_taken(tracer))
+
+
+def executed(sources: Iterable[str], files: Iterable[str], rank: int) -> dict[str, list[int]]:
     """By path from the target's root. A file that was only read is there, without lines."""
     if not os.environ.get(LINES_VARIABLE) or "megatron.core" not in sys.modules:
         return {}
@@ -40,8 +48,18 @@ def executed(sources: Iterable[str], files: Iterable[str]) -> dict[str, list[int
     assert tracer
     assert core
     tracer.stop()
-    root, data = Path(str(core.origin)).parents[2], tracer.get_data()
-    read = (Path(file) for file in files if file.startswith(f"{root}/megatron/"))
-    return {file.relative_to(root).as_posix(): [] for file in read} | {
-        source: data.lines(os.path.realpath(root / source)) or [] for source in sources
+    root, own = str(Path(str(core.origin)).parents[2]), _taken(tracer)
+    # The ranks share the imports, so one of them tells.
+    shared, real = {} if rank else _imported, os.path.realpath(f"{root}/megatron")
+    paths = {source: real + source.removeprefix("megatron") for source in sources}
+    read = (file for file in files if file.startswith(f"{root}/megatron/"))
+    return {file.removeprefix(f"{root}/"): [] for file in read} | {
+        source: shared.get(path, []) + own.get(path, []) for source, path in paths.items()
     }
+
+
+def _taken(tracer: "Coverage") -> dict[str, list[int]]:
+    data = tracer.get_data()
+    lines = {path: data.lines(path) or [] for path in data.measured_files()}
+    data.erase()
+    return lines

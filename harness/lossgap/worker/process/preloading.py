@@ -19,6 +19,7 @@ from unittest import mock
 from lossgap.errors import BadInput
 from lossgap.launch import protocol
 from lossgap.patching import lookup
+from lossgap.worker.process import lines
 from lossgap.worker.process.blame import import_error
 from lossgap.worker.process.imports import import_target
 
@@ -61,6 +62,7 @@ def preload(device: str, stop_at: str | None) -> str | None:
     # A user's broken fix is reported by whatever needs it.
     with suppress(BadInput):
         lookup(protocol.FIXES)()
+    lines.settle()
     return None
 
 

@@ -39,7 +39,7 @@ def main(folder: Path) -> NoReturn:
     except BaseException as error:
         report = _failed(rank, error, probing=assignment.task.call == protocol.PROBE)
     report.sources, report.files = sources.files_used()
-    report.lines = lines.executed(report.sources, report.files)
+    report.lines = lines.executed(report.sources, report.files, rank)
     report.ended, report.advice_calls = time.time(), dict(CALLS)
     write_atomically(protocol.report_file(folder, rank), msgspec.json.encode(report).decode())
     if not report.failure:
@@ -50,6 +50,7 @@ def main(folder: Path) -> NoReturn:
 
 def _run(assignment: Assignment, rank: int) -> Any:
     task = assignment.task
+    os.environ.update(task.env)
     _take_device(assignment, rank)
     sys.path += task.paths
     try:
