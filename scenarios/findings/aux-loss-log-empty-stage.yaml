@@ -1,5 +1,8 @@
 format: 1
 summary: A last stage without experts logs the whole aux loss.
+fix: aux-loss-log-empty-stage
+skip_on:
+  cuda: context-parallel attention has no fp32 kernel; global-aux-loss-log-empty-stage shows the same fault
 job:
   base: hunt-moe
   ranks: 4

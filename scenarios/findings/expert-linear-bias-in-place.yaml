@@ -1,5 +1,6 @@
 format: 1
 summary: Experts with biases train without expert or tensor parallelism.
+fix: expert-linear-bias-in-place
 job:
   base: hunt-moe
   flags:

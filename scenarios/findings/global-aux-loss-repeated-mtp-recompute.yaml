@@ -1,5 +1,6 @@
 format: 1
 summary: Recomputation does not change the global aux loss of a repeated MTP layer.
+fix: global-aux-loss-repeated-mtp-recompute
 job:
   base: hunt-moe
   flags:

@@ -1,5 +1,6 @@
 format: 1
 summary: Expert-tensor ranks each load their own shard from a legacy checkpoint.
+fix: legacy-checkpoint-expert-shards
 job:
   base: hunt-moe
   ranks: 2

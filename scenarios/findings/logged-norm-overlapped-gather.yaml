@@ -1,5 +1,6 @@
 format: 1
 summary: Overlapping the gather does not change the logged parameter norm.
+fix: logged-norm-overlapped-gather
 job:
   base: hunt-dense
   ranks: 2

@@ -1,5 +1,6 @@
 format: 1
 summary: Latent attention on two tensor-parallel ranks trains like one.
+fix: mla-tensor-parallel
 job:
   base: hunt-dense
   ranks: 2

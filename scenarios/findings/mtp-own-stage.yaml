@@ -1,5 +1,6 @@
 format: 1
 summary: MTP in a stage of its own gives the embedding the same gradient.
+fix: mtp-own-stage
 job:
   base: hunt-dense
   ranks: 2

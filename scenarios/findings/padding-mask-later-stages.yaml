@@ -1,5 +1,6 @@
 format: 1
 summary: With sequence parallelism, a padding mask works on every pipeline stage.
+fix: padding-mask-later-stages
 job:
   base: hunt-moe
   ranks: 4

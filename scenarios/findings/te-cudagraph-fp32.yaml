@@ -1,5 +1,6 @@
 format: 1
 summary: Transformer Engine's graph of attention does not change an fp32 job.
+fix: te-cudagraph-fp32
 needs: [cuda, transformer-engine]
 job:
   base: hunt-dense

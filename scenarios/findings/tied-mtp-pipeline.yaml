@@ -1,5 +1,6 @@
 format: 1
 summary: Tied embeddings and MTP train on two pipeline stages.
+fix: tied-mtp-pipeline
 job:
   base: hunt-dense
   ranks: 2

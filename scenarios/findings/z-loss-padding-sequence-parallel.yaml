@@ -1,5 +1,6 @@
 format: 1
 summary: With padded documents, sequence parallelism does not change the z-loss's gradient.
+fix: z-loss-padding-sequence-parallel
 job:
   base: hunt-moe
   ranks: 2

@@ -79,8 +79,11 @@ def test_every_history_scenario_names_its_fix():
 
 
 @pytest.mark.parametrize("scenario", members("findings"))
-def test_a_finding_shows_its_symptom(pinned, scenario):
-    assert outcome_of(pinned, scenario) == "xfailed"
+def test_a_finding_shows_its_symptom_and_its_fix_takes_that_away(pinned, scenario):
+    if reason := pinned.unmet_need(scenario.needs):
+        pytest.skip(reason)
+    result = run_scenario(pinned, scenario)
+    assert (result.outcome, result.proof) == ("xfailed", "proved"), result.reason
 
 
 def test_collections_run_only_when_named_and_share_no_name():

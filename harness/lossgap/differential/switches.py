@@ -64,6 +64,8 @@ def probe(session: Session, fix: Fix, position: Position | None = None) -> Probe
     """`unknown` is only for what this machine or this release lacks; a crash is raised."""
     if reason := session.unmet_need(fix.needs):
         return Probed("unknown", reason)
+    if not fix.probe:
+        return Probed("unknown", "it has no probe; `lossgap run` tells by its scenario")
     task = Task(
         call=protocol.PROBE,
         arguments={"fix": fix.name},

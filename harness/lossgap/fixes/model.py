@@ -23,31 +23,50 @@ class Defect(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class Fix:
-    """One upstream correction.
+    """One correction to Megatron.
 
     `probe` runs in the worker and tells by behaviour whether the target has the fix: it returns
     whether it does, or raises `Defect` with what it saw. `on` gives the fix to a target that lacks
     it, and `off` takes it from one that has it. All of them import Megatron only when called.
+
+    A `proposed` fix is one that upstream does not have: it proves a finding, and `upstream` names
+    the report. It needs no probe, since its scenario tells whether the target has the fault.
     """
 
     name: str
     upstream: str
-    probe: Callable[[], bool]
+    probe: Callable[[], bool] | None = None
     on: Sequence[Around] = ()
     off: Sequence[Around] = ()
     needs: Sequence[Need] = ()
     probe_ranks: int = 1
     remedy: str = ""
+    proposed: bool = False
+
+    def __post_init__(self) -> None:
+        if not (self.probe or self.proposed):
+            raise BadInput(f"the fix '{self.name}' needs a probe, unless it is proposed")
+
+
+def _fixes_in(package: str) -> list[Fix]:
+    modules = pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")
+    return [
+        fix
+        for module in modules
+        if not module.ispkg
+        for fix in getattr(importlib.import_module(module.name), "FIXES", ())
+    ]
+
+
+@functools.cache
+def fixes_of_findings() -> dict[str, Fix]:
+    return {fix.name: fix for fix in _fixes_in("lossgap.fixes.findings")}
 
 
 @functools.cache
 def all_fixes() -> dict[str, Fix]:
-    """The built-in fixes, and those that other packages register as entry points."""
-    import lossgap.fixes
-
-    found: list[Fix] = []
-    for module in pkgutil.iter_modules(lossgap.fixes.__path__, "lossgap.fixes."):
-        found += getattr(importlib.import_module(module.name), "FIXES", ())
+    """The built-in upstream fixes, and those that other packages register as entry points."""
+    found = _fixes_in("lossgap.fixes")
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         try:
             fix = entry.load()
@@ -64,7 +83,7 @@ def all_fixes() -> dict[str, Fix]:
 
 
 def find_fix(name: str, where: str = "") -> Fix:
-    fixes = all_fixes()
+    fixes = all_fixes() if name in all_fixes() else fixes_of_findings() | all_fixes()
     if name not in fixes:
         raise BadInput(f"{where}unknown fix '{name}'. {nearest(name, fixes)}")
     return fixes[name]

@@ -9,8 +9,10 @@ from lossgap.patching import Around, MissingAnchor
 
 def probe(fix: str) -> str | None:
     """None if the target has the fix, or else the evidence that it does not."""
+    has_fix = find_fix(fix).probe
+    assert has_fix
     try:
-        return None if find_fix(fix).probe() else "the probe saw the defect"
+        return None if has_fix() else "the probe saw the defect"
     except Defect as defect:
         return str(defect)
 

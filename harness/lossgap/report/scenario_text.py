@@ -19,12 +19,19 @@ from lossgap.report.terminal import (
     scope_rows,
 )
 from lossgap.report.tracebacks import shortened
-from lossgap.scenarios.results import ScenarioResult
+from lossgap.scenarios.results import Proof, ScenarioResult
 from lossgap.traces.schema import Trace
 from lossgap.verdicts.model import Comparison
 
 _CURVE_ROWS = 12
 _BAR_WIDTH = 20
+_PROOFS: dict[Proof, str] = {
+    "proved": "the symptom shows, and goes away with the fix",
+    "unproved": "the symptom shows, and no fix took it away",
+    "not-shown": "the job agrees with its reference",
+    "undecided": "the job fails, but not with the finding's symptom",
+    "not-run": "nothing was compared",
+}
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,7 @@ def running_text(result: ScenarioResult, traces: Path | None, *, alone: bool) ->
 def _brief_text(result: ScenarioResult) -> str:
     """For one among many that is not red: what it rests on, or why it was expected."""
     if result.outcome == "xfailed":
-        return f"{title_of(result)}\n{rows_text([('expected', result.reason)])}"
+        return f"{title_of(result)}\n{rows_text([('expected', result.reason), *_proof(result)])}"
     named = {
         "reference": result.as_is,
         "golden": result.golden,
@@ -71,7 +78,7 @@ def _brief_text(result: ScenarioResult) -> str:
     rows = [
         (label, f"{found.verdict}: {counts_text(found)}") for label, found in named.items() if found
     ]
-    return f"{title_of(result)}\n{rows_text([*rows, *_notes(result)])}"
+    return f"{title_of(result)}\n{rows_text([*rows, *_proof(result), *_notes(result)])}"
 
 
 def title_of(result: ScenarioResult) -> str:
@@ -92,7 +99,7 @@ def result_rows(result: ScenarioResult, traces: Path | None = None) -> list[Row]
         rows += scope_rows(own)
     if result.reason:
         rows.append(("expected" if result.outcome == "xfailed" else "cause", result.reason))
-    rows += _notes(result)
+    rows += _proof(result) + _notes(result)
     if result.outcome not in ("passed", "skipped"):
         rows += _next_steps(result, traces)
     return rows
@@ -106,11 +113,16 @@ def summary_text(results: Sequence[ScenarioResult], planned: int) -> str:
     )
     if len(specs := dict.fromkeys(result.target.spec for result in results)) > 1:
         blocks.append(_matrix_text([r for r in results if r.outcome != "skipped"], list(specs)))
-    blocks += not_tested(results)
+    blocks += [_findings_text(results), *not_tested(results)]
     counts = [f"{n} {outcome}" for outcome, n in Counter(r.outcome for r in results).items()]
     if unfinished := planned - len(results):
         counts.append(f"{unfinished} not finished")
     return "\n\n".join(filter(None, [*blocks, ", ".join(counts)]))
+
+
+def _findings_text(results: Sequence[ScenarioResult]) -> str:
+    rows = [[r.name, r.target.spec, r.device, r.proof] for r in results if r.proof]
+    return table_text(["finding", "target", "device", "proof"], rows) if rows[1:] else ""
 
 
 def not_tested(results: Sequence[ScenarioResult]) -> list[str]:
@@ -230,6 +242,10 @@ def decisive(result: ScenarioResult) -> Comparison | None:
     if result.outcome == "xfailed":
         return result.as_is or result.golden
     return result.failed_comparison
+
+
+def _proof(result: ScenarioResult) -> list[Row]:
+    return [("finding", f"{result.proof}: {_PROOFS[result.proof]}")] if result.proof else []
 
 
 def _notes(result: ScenarioResult) -> list[Row]:

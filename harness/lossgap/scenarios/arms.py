@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field
 
 from lossgap.differential.judging import Judgement, Policy, Side, judge, judge_alone
-from lossgap.differential.switches import Switch, find_switch, probe
+from lossgap.differential.switches import Probed, Switch, find_switch, probe
 from lossgap.errors import CannotRun
 from lossgap.fixes.model import Fix
-from lossgap.jobs.schema import Job
 from lossgap.launch.protocol import Position
 from lossgap.launch.session import Session
 from lossgap.scenarios.schema import Scenario
@@ -34,10 +33,13 @@ class Arms:
         return ("with-fix", "without-fix") if lacks else ("without-fix", "with-fix")
 
 
-def plan_arms(session: Session, scenario: Scenario) -> Arms:
+def plan_arms(session: Session, scenario: Scenario, policy: Policy | None = None) -> Arms:
+    """`policy` judges the scenario where that stands in for its fix's probe."""
     fix, arms = scenario.fix, Arms()
     if fix is None:
         return arms
+    if fix.probe is None:
+        return _arms_without_a_probe(session, scenario, fix, policy or Policy(screening=True))
     own, *siblings = session.each(
         lambda each: find_switch(session, each, only_on=each is not fix), (fix, *scenario.hold)
     )
@@ -56,13 +58,33 @@ def plan_arms(session: Session, scenario: Scenario) -> Arms:
     return arms
 
 
+def _arms_without_a_probe(session: Session, scenario: Scenario, fix: Fix, policy: Policy) -> Arms:
+    judged = judge_arm(session, scenario, {}, "as-is", policy)
+    assert judged
+    assert scenario.symptom
+    if judged.comparison.verdict.holds:
+        # On top of the target's own correction, ours could make a new fault.
+        return Arms({"as-is": {}, "with-fix": {}}, Switch(fix, Probed("present")))
+    shown = scenario.symptom.shown_by(judged.comparison)
+    arms = Arms(switch=Switch(fix, Probed("absent" if shown else "unknown")))
+    switches: Switches = {fix.name: "on"}
+    try:
+        sides_of(session, scenario, switches, "with-fix")[0].trace()
+    except CannotRun as error:
+        arms.notes.append(f"switch unavailable: {error}")
+    else:
+        arms.switches["with-fix"] = switches
+    return arms
+
+
 def sides_of(session: Session, scenario: Scenario, switches: Switches, arm: str) -> list[Side]:
     """The job and, if there is one, its reference."""
     label = f"{scenario.name}: {arm.replace('-', ' ')}"
-    jobs: dict[str, Job | None] = {label: scenario.job, f"{label}, reference": scenario.reference}
-    return [
-        Side(session, scenario.run_of(job, switches), name) for name, job in jobs.items() if job
-    ]
+    # A proposed fix has to bring the job to the reference, and may not move both.
+    proposed = scenario.fix.name if scenario.fix and scenario.fix.proposed else None
+    held = {name: position for name, position in switches.items() if name != proposed}
+    sides = [(scenario.job, switches, label), (scenario.reference, held, f"{label}, reference")]
+    return [Side(session, scenario.run_of(job, on), name) for job, on, name in sides if job]
 
 
 def judge_arm(

@@ -65,6 +65,10 @@ def load_scenario(path: Path) -> Scenario:
     file = convert(fields, ScenarioFile, path)
     _check(file, path)
     fix = find_fix(file.fix, f"{path}: fix: ") if file.fix else None
+    if fix and not fix.probe and file.job is None:
+        raise BadInput(f"{path}: job: the fix has no probe, so only a job can show its fault")
+    if fix and not fix.probe and file.hold:
+        raise BadInput(f"{path}: hold: a fix without a probe is judged on the target as it is")
     job = parse_job(file.job, path, "job") if file.job is not None else None
     reference = None
     if file.reference is not None:
@@ -79,6 +83,7 @@ def load_scenario(path: Path) -> Scenario:
         hold=tuple(find_fix(name, f"{path}: hold: ") for name in file.hold),
         needs=tuple(dict.fromkeys((*file.needs, *(fix.needs if fix else ())))),
         releases=file.releases,
+        skip_on=dict(file.skip_on.items()),
         marks=file.marks,
         job=job,
         reference=reference,
@@ -139,7 +144,9 @@ def check_required(names: Iterable[str], scenarios: Iterable[Scenario], option: 
     # Imported here so that listing scenarios does not pay for Hypothesis.
     from lossgap.properties.catalog import PROPERTIES
 
-    valid = {*all_fixes(), *PROPERTIES, *(name for each in scenarios for name in each.names)}
+    valid = {*all_fixes(), *PROPERTIES}
+    for each in scenarios:
+        valid |= each.names | ({each.fix.name} if each.fix else set())
     for name in names:
         if name not in valid:
             raise BadInput(f"{option}: unknown fix or scenario '{name}'. {nearest(name, valid)}")

@@ -15,6 +15,7 @@ from lossgap.traces.storage import plain
 from lossgap.verdicts.model import Comparison, Verdict
 
 Outcome = Literal["passed", "failed", "inconclusive", "xfailed", "skipped", "error"]
+Proof = Literal["proved", "unproved", "not-shown", "undecided", "not-run"]
 
 
 @dataclass(kw_only=True)
@@ -54,6 +55,18 @@ class ScenarioResult:
     def is_red(self) -> bool:
         return self.outcome not in ("passed", "xfailed", "skipped")
 
+    @property
+    def proof(self) -> Proof | None:
+        """For a finding: whether the target shows its symptom, and the fix takes that away."""
+        symptom = self.scenario.symptom
+        if not (self.scenario.is_finding and symptom):
+            return None
+        if self.as_is is None:
+            return "not-run"
+        if not symptom.shown_by(self.as_is):
+            return "not-shown" if self.as_is.verdict.holds else "undecided"
+        return "proved" if self.with_fix and self.with_fix.verdict.holds else "unproved"
+
     def add_arm(self, arm: str, judged: Judgement) -> None:
         setattr(self, arm.replace("-", "_"), judged.comparison)
         traces = {arm: judged.trace, f"{arm}-reference": judged.reference}
@@ -68,7 +81,7 @@ class ScenarioResult:
         self.outcome, self.reason, self.exit_code = outcome, reason, code
 
     def as_json(self) -> dict[str, Any]:
-        names = ("name", "outcome", "reason", "device", "presence", "notes")
+        names = ("name", "outcome", "reason", "device", "presence", "proof", "notes")
         comparisons = ("as_is", "with_fix", "without_fix", "golden", "golden_without_fix")
         fields = {name: plain(getattr(self, name)) for name in (*names, *comparisons)}
         if self.baseline:
@@ -131,7 +144,7 @@ def _further_checks(
 def _known_failure(result: ScenarioResult, required: Collection[str]) -> KnownFailure | None:
     scenario, fix = result.scenario, result.scenario.fix
     for known in scenario.known_failures:
-        if fix and (fix.name in required or scenario.name == fix.name):
+        if fix and (fix.name in required or (scenario.name == fix.name and not fix.proposed)):
             waived = fix.name in required and known.symptom is None
         else:
             waived = not scenario.names.isdisjoint(required)
@@ -158,6 +171,8 @@ def _cause(result: ScenarioResult) -> str:
     fix, with_fix = result.scenario.fix, result.with_fix
     if not fix or result.presence != "absent":
         return ""
+    if fix.proposed:
+        return f"This target has the fault of the finding {fix.name} ({fix.upstream})."
     if with_fix and with_fix.verdict.holds and result.scenario.job:
         return (
             f"This target lacks {fix.upstream}: with the fix switched on, it is {with_fix.verdict}."

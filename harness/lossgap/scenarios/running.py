@@ -1,6 +1,7 @@
 """Running a scenario: its arms, its golden, another target's run of it, and the outcome."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -35,9 +36,8 @@ def run_scenario(
         exact=exact,
     )
     try:
-        if reason := session.unmet_need(scenario.needs) or scenario.outside_releases(
-            session.target
-        ):
+        lacking = session.unmet_need(scenario.needs) or scenario.skip_on.get(session.device)
+        if reason := lacking or scenario.outside_releases(session.target):
             raise CannotRun(reason)
         golden = find_golden(session, scenario)
         arms = _run_arms(session, result, golden)
@@ -72,17 +72,16 @@ def _run_arms(session: Session, result: ScenarioResult, golden: Golden | None) -
     scenario = result.scenario
     # The target as it is does not have to wait for the probes.
     early = [side.trace for side in sides_of(session, scenario, {}, "as-is")]
-    arms, *_ = session.together(partial(plan_arms, session, scenario), *early)
+    policy = Policy(exact=result.exact or scenario.exact, noise=golden.noise if golden else None)
+    arms, *_ = session.together(partial(plan_arms, session, scenario, policy), *early)
     assert isinstance(arms, Arms)
-    policy = Policy(
-        exact=result.exact or scenario.exact,
-        noise=golden.noise if golden else None,
-        healthy=lambda: sides_of(session, scenario, arms.healthy, "as-is")[-1],
-    )
+    policy = replace(policy, healthy=lambda: sides_of(session, scenario, arms.healthy, "as-is")[-1])
 
     def check_switch() -> str | None:
         switched, plain = arms.switched
-        if not (arms.switch and scenario.job and switched in arms.switches):
+        # Without a probe, the arms themselves show what the switch does.
+        probed = scenario.fix and scenario.fix.probe
+        if not (arms.switch and probed and scenario.job and switched in arms.switches):
             return None
         return arms.switch.fault_in(sides_of(session, scenario, arms.switches[plain], plain)[0])
 

@@ -88,6 +88,8 @@ class ScenarioFile(Strict, frozen=True, kw_only=True):
     needs: tuple[Need, ...] = ()
     # The releases that have the job's features; on others the scenario is skipped.
     releases: str = ""
+    # The devices that cannot run the job, each with the reason.
+    skip_on: dict[Literal["cpu", "cuda"], str] = {}
     marks: tuple[Literal["nightly"], ...] = ()
     job: dict[str, Any] | None = None
     reference: dict[str, Any] | None = None
@@ -111,6 +113,7 @@ class Scenario:
     hold: tuple[Fix, ...] = ()
     needs: tuple[Need, ...] = ()
     releases: str = ""
+    skip_on: Mapping[str, str] = field(default_factory=dict)
     marks: tuple[str, ...] = ()
     job: Job | None = None
     reference: Job | None = None
@@ -124,6 +127,12 @@ class Scenario:
     def names(self) -> set[str]:
         stem = self.path.stem
         return {self.name, stem, *(old for old, new in ALIASES.items() if new == stem)}
+
+    @property
+    def is_finding(self) -> bool:
+        """Whether its symptom is a known failure for which upstream has no fix."""
+        expected = any(known.symptom is None for known in self.known_failures)
+        return self.fix.proposed if self.fix else expected
 
     def outside_releases(self, target: Target) -> str:
         """Why the scenario is not for this target; empty if it is."""

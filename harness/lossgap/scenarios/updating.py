@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from lossgap.differential.judging import Policy
 from lossgap.errors import BadInput, CannotRun, ExitCode, LossgapError
 from lossgap.launch.session import Session
-from lossgap.scenarios.arms import judge_arm, plan_arms, sides_of
+from lossgap.scenarios.arms import Arms, judge_arm, plan_arms, sides_of
 from lossgap.scenarios.goldens import find_golden, golden_path, make_golden, unfit_reason
 from lossgap.scenarios.schema import Scenario
 from lossgap.traces.schema import Trace
@@ -35,14 +35,16 @@ def update_golden(session: Session, scenario: Scenario) -> Update:
     if scenario.job is None:
         raise CannotRun("it has no job, and so no golden")
     outside = scenario.outside_releases(session.target) or scenario.outside_golden(session.target)
-    if reason := session.unmet_need(scenario.needs) or outside:
+    lacking = session.unmet_need(scenario.needs) or scenario.skip_on.get(session.device)
+    if reason := lacking or outside:
         raise CannotRun(reason)
-    arms = plan_arms(session, scenario)
-    if scenario.fix and "with-fix" not in arms.switches:
+    upstream_fix = scenario.fix and not scenario.fix.proposed
+    arms = plan_arms(session, scenario) if upstream_fix else Arms()
+    if upstream_fix and "with-fix" not in arms.switches:
         raise CannotRun(f"the fix cannot be had on this target: {'; '.join(arms.notes)}")
     sides = sides_of(session, scenario, arms.healthy, "golden")
     known = any(each.covers(session.target, session.device) for each in scenario.known_failures)
-    if known and not scenario.fix:
+    if known and not upstream_fix:
         # The job is wrong for a known reason, so it is the reference that must stay as it is.
         sides = sides[-1:]
     elif judged := judge_arm(session, scenario, arms.healthy, "golden", Policy()):

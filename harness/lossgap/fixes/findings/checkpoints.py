@@ -1,0 +1,52 @@
+"""Fixes for findings in saving and loading."""
+
+from collections.abc import Callable
+from typing import Any
+
+from lossgap.fixes.model import Fix
+from lossgap.patching import Around
+
+_LANGUAGE_MODULE = "megatron.core.models.common.language_module.language_module:LanguageModule"
+
+
+def name_the_expert_shard(name: Callable[[], str], return_base_dir: bool) -> str:
+    import os
+
+    from megatron.core import parallel_state
+
+    if return_base_dir or not parallel_state.model_parallel_is_initialized():
+        return name()
+    # Shards that the tensor-parallel rank already tells apart keep their names.
+    rank = parallel_state.get_expert_tensor_parallel_rank()
+    if rank < parallel_state.get_tensor_model_parallel_world_size():
+        return name()
+    folder, file = os.path.split(name())
+    return os.path.join(f"{folder}_etp{rank:02d}", file)
+
+
+def drop_the_unused_output_weight(set_up: Callable[[], None], model: Any) -> None:
+    borrows = model.share_embeddings_and_output_weights and getattr(model, "mtp_process", False)
+    if borrows and model.post_process:
+        model.output_layer.weight = None
+    set_up()
+
+
+FIXES = [
+    Fix(
+        name="legacy-checkpoint-expert-shards",
+        upstream="NVIDIA/Megatron-LM#1719",
+        on=[Around("megatron.training.checkpointing:get_checkpoint_name", name_the_expert_shard)],
+        proposed=True,
+    ),
+    Fix(
+        name="tied-mtp-pipeline",
+        upstream="NVIDIA/Megatron-LM#7577",
+        on=[
+            Around(
+                f"{_LANGUAGE_MODULE}.setup_embeddings_and_output_layer",
+                drop_the_unused_output_weight,
+            )
+        ],
+        proposed=True,
+    ),
+]
