@@ -27,6 +27,11 @@ _HARMLESS = """*fusion* fused-residual-rmsnorm *moe-grouped-gemm moe-token-dispa
     yarn-correction-range-round-to-int distributed-* manual-gc* empty-unused-memory-level
     log-* *-logging timing-log-* tensorboard-* *check-for-* rerun-mode save save-interval
     eval-interval eval-iters=0 num-workers no-create-attention-mask-in-dataloader"""
+# Of a job's `arguments`, those that only move or split tensors.
+_HARMLESS_ARGUMENTS = """GPTModel.parallel_output GPTModel.scatter_embedding_sequence_parallel
+    GPTModel.forward.runtime_gather_output TransformerConfig.deallocate_pipeline_outputs
+    TransformerConfig.batch_p2p_* TransformerConfig.variable_seq_lengths
+    DistributedDataParallel.disable_bucketing"""
 _LAYOUT_AND_VOCABULARY = "vocab-size make-vocab-size-divisible-by"
 _LOGGING = "lossgap.worker.logged:"
 _AUX_LOSSES = ("aux_loss", "seq_aux_loss", "global_aux_loss")
@@ -120,6 +125,8 @@ def _plan(job: Job) -> Plan:
         raise _refusal(flag, f"its limit of {LIMIT:g} is for fp32")
     if unknown := [name for name in flags if name not in {*STRUCTURAL, *modelled, *harmless}]:
         raise _refusal("', '".join(unknown), "it does not model that")
+    if unknown := sorted(job.arguments.keys() - matching(job.arguments, _HARMLESS_ARGUMENTS)):
+        raise _refusal("', '".join(unknown), "it does not model that")
     values = {
         field.name: flag_value(flags, name, field.type, None)
         for name, field in modelled.items()
@@ -136,6 +143,8 @@ def _plan(job: Job) -> Plan:
         raise BadInput(f"flags.global-batch-size: it is no multiple of {together}")
     multiple = flag_value(flags, "make-vocab-size-divisible-by", Size, 16) * tensor
     vocabulary = -(-flag_value(flags, "vocab-size", Size, 255) // multiple) * multiple
+    if job.loss == "logits" and recipe.mtp_num_layers:
+        raise _refusal("loss", "it does not model MTP without labels")
     _check(recipe, job.data, flags, split_sequence=context > 1)
     return Plan(
         blueprint=blueprint_of(flags, vocabulary),
@@ -198,6 +207,7 @@ def _check(recipe: Recipe, data: Data, flags: Flags, *, split_sequence: bool) ->
             "Megatron keeps 1e-5 in Mamba's gated norm, and transformers does not",
         ),
         (mtp and data.layout == "packed", "mtp-num-layers", "it models MTP only on unpacked data"),
+        (data.dataset != "lossgap", "data.dataset", "it reads only lossgap's own samples"),
         (data.pad_to, "data.pad_to", "it does not model the padding of a packed row"),
     ]
     for present, flag, why in problems:

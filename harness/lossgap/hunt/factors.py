@@ -22,7 +22,10 @@ from lossgap.traces.schema import Failure
 
 BUILTIN = Path(__file__).with_name("factors.yaml")
 _MEGATRON_FUNCTION = re.compile(r'File ".*/megatron/[^"]*", line \d+, in (\S+)')
-_JOB_KEYS = ("flags", "data", "env", "steps", "resume")
+_JOB_KEYS = (
+    *("flags", "data", "env", "steps", "resume"),
+    *("arguments", "loss", "groups", "checkpoint_args"),
+)
 
 
 class Condition(Strict, frozen=True, kw_only=True):
@@ -40,6 +43,10 @@ class Level(Condition, frozen=True, kw_only=True):
     steps: Positive | None = None
     resume: dict[str, Any] | None = None
     advice: tuple[str, ...] = ()
+    arguments: dict[str, Any] = {}
+    loss: str | None = None
+    groups: str | None = None
+    checkpoint_args: bool = False
     # The least number of data-parallel ranks.
     replicas: Positive = 1
     resumes_as_reference: bool = False

@@ -9,12 +9,12 @@ import msgspec
 
 from lossgap.jobs.schema import Flags, Job
 
-_GROUPS = ("flags", "data", "env")
+_GROUPS = ("flags", "data", "env", "arguments")
 
 
 @dataclass(frozen=True)
 class Change:
-    """`group` is `flags`, `data`, `env`, or empty for the job's own keys. None is not set."""
+    """`group` is one of `_GROUPS`, or empty for the job's own keys. None is not set."""
 
     group: str
     name: str

@@ -7,10 +7,11 @@ import msgspec
 
 from lossgap.errors import BadInput, nearest
 from lossgap.files import builtin_folder
+from lossgap.jobs.arguments import anchor_of
 from lossgap.jobs.schema import Flags, Job
 from lossgap.jobs.yamlfile import convert, read_mapping
 
-_MERGED = ("flags", "data", "env")
+_MERGED = ("flags", "data", "env", "arguments")
 # The harness sets these flags from the job's own keys.
 _OWNED_FLAGS = {"train-iters": "steps", "seed": "seed"}
 
@@ -25,7 +26,7 @@ def base_job(name: str) -> Job:
 
 
 def vary(job: Job, **changes: Any) -> Job:
-    """`job` with some keys replaced; `flags`, `data` and `env` are merged."""
+    """`job` with some keys replaced; `flags`, `data`, `env` and `arguments` are merged."""
     return parse_job(changes, Path.cwd() / "job", start=job)
 
 
@@ -44,6 +45,11 @@ def parse_job(
     given = convert(fields, Job, path, key)
     if "flags" in fields:
         fields["flags"] = _plain_names(given.flags, where)
+    for argument in given.arguments:
+        try:
+            anchor_of(argument)
+        except BadInput as error:
+            raise BadInput(f"{where}arguments: {error}") from None
     if given.data.text:
         text = (path.parent / Path(given.data.text).expanduser()).resolve()
         if not text.is_file():
@@ -52,7 +58,8 @@ def parse_job(
     merged = msgspec.to_builtins(start or Job())
     for name, value in fields.items():
         merged[name] = merged.get(name, {}) | value if name in _MERGED else value
-    merged["flags"] = {k: v for k, v in merged.get("flags", {}).items() if v is not None}
+    for name in ("flags", "arguments"):
+        merged[name] = {k: v for k, v in merged.get(name, {}).items() if v is not None}
     job = convert(merged, Job, path, key)
     if problem := job.data.problem():
         raise BadInput(f"{where}data.{problem}")

@@ -32,6 +32,14 @@ class Data(Strict, frozen=True, kw_only=True):
     pad_to: Positive | None = None
     # That padding is a sequence of its own, or part of the last. By default, as Megatron prefers.
     tail: Literal["dummy", "extend"] | None = None
+    # Megatron's GPTDataset or SFTDataset makes the samples, from files that hold parts of the text.
+    dataset: Literal["lossgap", "gpt", "sft"] = "lossgap"
+    # In each of those files. So few that a short job takes several epochs.
+    documents: Positive = 6
+    # The weights of several files.
+    blend: tuple[Annotated[float, Meta(gt=0)], ...] = ()
+    # The model is given a causal mask, which it would otherwise assume.
+    attention_mask: bool = False
 
     def problem(self) -> str | None:
         """Keys that contradict each other. Ask once the job's bases are merged."""
@@ -41,6 +49,12 @@ class Data(Strict, frozen=True, kw_only=True):
             return "pad_to: needs the layout 'packed'"
         if self.tail and not self.pad_to:
             return "tail: there is none without 'pad_to'"
+        if self.dataset != "lossgap" and (self.layout != "full" or self.prompt):
+            return f"dataset: '{self.dataset}' makes its own rows, and takes no layout or prompt"
+        if self.blend and (self.dataset != "gpt" or len(self.blend) < 2):
+            return "blend: needs the dataset 'gpt', and two weights or more"
+        if self.attention_mask and self.layout == "packed":
+            return "attention_mask: a packed row has none"
         return None
 
 
@@ -60,7 +74,15 @@ class Job(Strict, frozen=True, kw_only=True):
     data: Data = Data()
     env: dict[str, str] = {}
     advice: tuple[str, ...] = ()
+    # Values that no flag sets, as `OWNER.argument`: see `jobs.arguments`.
+    arguments: Flags = {}
+    # `logits`: the model is given no labels, and torch computes the loss from what it returns.
+    loss: Literal["model", "logits"] = "model"
+    # `own`: the model's process groups are not those of `parallel_state`.
+    groups: Literal["global", "own"] = "global"
     resume: Resume | None = None
+    # Where it loads a checkpoint, the model's flags are left out for `--use-checkpoint-args`.
+    checkpoint_args: bool = False
     builder: Literal["auto", "provider"] = "auto"
     # What trains it. `transformers` computes what the flags mean, whatever their layout.
     engine: Literal["megatron", "transformers"] = "megatron"

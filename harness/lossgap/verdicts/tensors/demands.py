@@ -9,6 +9,7 @@ from lossgap.jobs.schema import Positive, Strict
 # In the order in which a step can break them.
 Invariant = Literal[
     "reload",
+    "samples",
     "dtypes",
     "causality",
     "gradient",

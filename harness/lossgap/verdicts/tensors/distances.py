@@ -46,6 +46,8 @@ class Pair:
 
 def pairs(candidate: Trace, reference: Trace) -> Iterator[Pair]:
     kinds = set(candidate.kinds) & set(reference.kinds)
+    # That evaluating leaves training alone is shown against a job that does not evaluate.
+    one_evaluates = {_evaluates(candidate), _evaluates(reference)} == {True, False}
     candidate_steps = {step.step: step for step in candidate.steps}
     for expected in reference.steps:
         if found := candidate_steps.get(expected.step):
@@ -59,7 +61,14 @@ def pairs(candidate: Trace, reference: Trace) -> Iterator[Pair]:
                 (right | left).items(), key=lambda item: stage_of(item[0])
             ):
                 values = (side[key][1] if key in side else None for side in (left, right))
-                yield Pair(expected.step, name, *values)
+                if not (one_evaluates and name.endswith(" validation")):
+                    yield Pair(expected.step, name, *values)
+
+
+def _evaluates(trace: Trace) -> bool | None:
+    """By its job's flags; None for a trace that is no job's."""
+    flags = trace.job.get("flags")
+    return bool(flags.get("eval-iters") or flags.get("full-validation")) if flags else None
 
 
 def _values(step: Step, kinds: set[str]) -> dict[str, tuple[str, Value]]:

@@ -14,6 +14,7 @@ from megatron.core import parallel_state
 from megatron.core.tensor_parallel.mappings import _gather_along_first_dim
 
 from lossgap.patching import Around, lookup
+from lossgap.worker.mcore.own_groups import actual_groups
 
 _NORM = (
     "megatron.core.ops.norm.torch_norm:WrappedTorchNorm.__new__",
@@ -63,6 +64,7 @@ def _widen_attention() -> None:
     attention.__init__ = widened
 
 
+@actual_groups()
 def _attend_across_ranks(attend: Callable[..., Any], query: Any, key: Any, value: Any) -> Any:
     ranks = parallel_state.get_context_parallel_world_size()
     if ranks == 1:
@@ -82,6 +84,7 @@ class _Gathered(torch.autograd.Function):
         return _gather_along_first_dim(part, parallel_state.get_context_parallel_group())
 
     @staticmethod
+    @actual_groups()
     def backward(_: Any, gradient: torch.Tensor) -> Any:
         total = gradient.contiguous().clone()
         torch.distributed.all_reduce(total, group=parallel_state.get_context_parallel_group())

@@ -33,11 +33,10 @@ class Samples(torch.utils.data.Dataset):
         masks: Masks | None = None,
         served: Callable[[int, torch.Tensor], None] = lambda index, tokens: None,
     ) -> None:
-        text = _text(data.text)
-        split = int(len(text) * (1 - _HELD_OUT))
-        self._text = text[split:] if held_out else text[:split]
+        self._text = text_of(data.text, held_out=held_out)
         if len(self._text) <= length + 1:
-            raise BadInput(f"{data.text}: {len(text)} bytes are too few for samples of {length}")
+            size = len(_text(data.text))
+            raise BadInput(f"{data.text}: {size} bytes are too few for samples of {length}")
         self._data, self._seed, self._length, self._count = data, seed, length, count
         self._served, self._masks = served, masks
 
@@ -68,6 +67,12 @@ class Samples(torch.utils.data.Dataset):
             return self._length
         shortest = max(1, self._length // 4)
         return shortest + stream("length", self._seed, index) % (self._length - shortest + 1)
+
+
+def text_of(path: str | None, *, held_out: bool) -> torch.Tensor:
+    text = _text(path)
+    split = int(len(text) * (1 - _HELD_OUT))
+    return text[split:] if held_out else text[:split]
 
 
 @functools.cache

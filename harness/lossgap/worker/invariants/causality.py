@@ -11,6 +11,7 @@ import torch
 from megatron.core import parallel_state
 
 from lossgap.worker.invariants.tally import Tally
+from lossgap.worker.mcore.own_groups import actual_groups
 
 # An expert's matrix product may round in another way when it has more rows.
 _ALLOWED = {torch.float32: 1e-5, torch.float16: 2.0**-10, torch.bfloat16: 2.0**-7}
@@ -36,6 +37,7 @@ class Call:
     token_numbers: torch.Tensor
 
     @classmethod
+    @actual_groups()
     def of(cls, module: Any, args: Any, kwargs: Any, token_numbers: torch.Tensor) -> "Call | None":
         """`token_numbers` is [batch, sequence], before sequence parallelism splits it."""
         hidden = args[0] if args else kwargs.get(_HIDDEN)

@@ -11,6 +11,7 @@ from megatron.core import parallel_state
 from megatron.core.transformer.moe.router import Router
 
 from lossgap.worker.mcore.layout import global_modules
+from lossgap.worker.mcore.own_groups import actual_groups
 from lossgap.worker.record.fingerprints import Axis, Collector, columns_up_to
 
 
@@ -71,6 +72,7 @@ class Activations:
         )
 
 
+@actual_groups()
 def _rows_of(tokens: torch.Tensor, height: int) -> tuple[Axis, int]:
     """This rank's rows, and which copy of them it holds."""
     copy = parallel_state.get_tensor_model_parallel_rank()

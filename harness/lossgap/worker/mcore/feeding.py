@@ -6,13 +6,18 @@ from typing import Any
 
 import torch
 from megatron.core import parallel_state, utils
+from megatron.core.datasets.utils import Split
 from megatron.training import get_args
 
+from lossgap.jobs.arguments import LABEL_SMOOTHING
 from lossgap.jobs.schema import Data, Job
 from lossgap.traces.schema import LOSS
 from lossgap.worker.inputs.samples import Samples
 from lossgap.worker.mcore import masks, packing
 from lossgap.worker.mcore.calling import call_with_known
+from lossgap.worker.mcore.datasets import megatron_datasets
+from lossgap.worker.mcore.logits import token_losses
+from lossgap.worker.mcore.own_groups import actual_groups
 from lossgap.worker.mcore.recorder import Recorder
 
 # The mean number of positions in a microbatch that attention is told to treat as real.
@@ -29,10 +34,13 @@ def dataset_provider(job: Job, recorder: Recorder) -> Callable[..., Any]:
             Samples, job.data, seed=job.seed, length=get_args().seq_length, masks=own
         )
         train, valid, _ = counts
+        if job.data.dataset != "lossgap":
+            trained, whole = megatron_datasets(job, recorder, train, valid)
+            return trained, None if valid == 0 else _for_validation(whole), None
         if job.flags.get("step-batch-size-schedule"):
             # Megatron counts as if the batch kept its first size. Samples are made on demand.
             train = _ENDLESS
-        held_out = samples(count=valid, held_out=True) if valid else None
+        held_out = _for_validation(samples(count=valid, held_out=True)) if valid else None
         return samples(count=train, served=recorder.sample_served), held_out, None
 
     # Every rank reads its own batches, so nothing has to be broadcast.
@@ -40,16 +48,25 @@ def dataset_provider(job: Job, recorder: Recorder) -> Callable[..., Any]:
     return provide
 
 
+def _for_validation(dataset: Any) -> Any:
+    # By this Megatron knows to read it in microbatches of `--eval-micro-batch-size`.
+    dataset.split = Split.valid
+    return dataset
+
+
 def forward_step(
-    data: Data,
+    job: Job,
     recorder: Recorder,
     data_iterator: Any,
     model: Any,
     return_schedule_plan: bool = False,
 ) -> tuple[Any, Callable[..., Loss]]:
-    batch = _this_ranks_share(next(data_iterator), data, utils.get_model_config(model))
-    inputs = (batch["tokens"], batch["position_ids"], None)
-    extras = {"labels": batch["labels"]}
+    data, samples = job.data, dict(next(data_iterator))
+    # It stays whole under context parallelism, as the plain attention gathers the sequence.
+    attention_mask = _attention_mask(samples.pop("attention_mask", None), data)
+    batch = _this_ranks_share(samples, data, utils.get_model_config(model))
+    inputs = (batch["tokens"], batch["position_ids"], attention_mask)
+    extras = {"labels": batch["labels"]} if job.loss == "model" else {}
     if getattr(get_args(), "mtp_num_layers", None):
         extras["loss_mask"] = batch["loss_mask"]
     for optional in ("padding_mask", "packed_seq_params"):
@@ -58,7 +75,22 @@ def forward_step(
     with recorder.watching(batch["token_numbers"]):
         output = (model.build_schedule_plan if return_schedule_plan else model)(*inputs, **extras)
     counts = {VALID_TOKENS: batch["packed_seq_params"].cu_seqlens_q[-1]} if data.pad_to else {}
-    return output, functools.partial(masked_loss, batch["loss_mask"], counts)
+    loss = functools.partial(masked_loss, batch["loss_mask"], counts)
+    if job.loss == "model":
+        return output, loss
+    vocabulary = utils.get_attr_wrapped_model(model, "vocab_size")
+    smoothing = float(str(job.arguments.get(LABEL_SMOOTHING, 0)))
+    return output, lambda logits: loss(token_losses(logits, batch["labels"], vocabulary, smoothing))
+
+
+def _attention_mask(served: torch.Tensor | None, data: Data) -> torch.Tensor | None:
+    """True hides a key from a query."""
+    if served is not None:
+        return served.cuda()
+    if not data.attention_mask:
+        return None
+    shape = (1, 1, get_args().seq_length, get_args().seq_length)
+    return torch.ones(shape, dtype=torch.bool, device=torch.cuda.current_device()).triu(1)
 
 
 def masked_loss(
@@ -73,6 +105,7 @@ def masked_loss(
     return total, tokens.to(torch.int), logged
 
 
+@actual_groups()
 def _this_ranks_share(samples: dict[str, torch.Tensor], data: Data, config: Any) -> dict[str, Any]:
     batch = {name: tensor.cuda() for name, tensor in samples.items()}
     if data.layout == "packed":

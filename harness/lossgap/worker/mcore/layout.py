@@ -11,9 +11,11 @@ from megatron.core.dist_checkpointing.dict_utils import nested_values
 from megatron.core.dist_checkpointing.mapping import ShardedTensor, ShardedTensorFactory
 
 from lossgap.worker.mcore.fsdp import as_if_unsharded
+from lossgap.worker.mcore.own_groups import actual_groups
 from lossgap.worker.record.pieces import Piece, Placed
 
 
+@actual_groups()
 def place_tensors(model: Any) -> tuple[list[Placed], list[Placed]]:
     """The parameters and the buffers of one model chunk, in the model's order."""
     with as_if_unsharded(model):

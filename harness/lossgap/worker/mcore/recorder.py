@@ -15,6 +15,7 @@ from lossgap.traces.schema import GRAD_NORM, KINDS, LEARNING_RATE, LOADED, SAVED
 from lossgap.traces.shards import RankStep, append_note
 from lossgap.worker.invariants.checker import Checker
 from lossgap.worker.invariants.layers import Layers
+from lossgap.worker.invariants.tally import Tally
 from lossgap.worker.mcore.activations import Activations, can_watch
 from lossgap.worker.mcore.fsdp import innermost
 from lossgap.worker.mcore.state import ModelState
@@ -34,7 +35,7 @@ class Recorder:
         self._records_tensors_at = records_tensors_at
         self._collector = Collector()
         self._activations: Activations | None = None
-        self._served: dict[int, torch.Tensor] = {}
+        self._served: dict[int, dict[str, torch.Tensor]] = {}
         self._looking = False
         self._step = 0
         self._samples: int | None = None
@@ -44,6 +45,12 @@ class Recorder:
         self.state: ModelState
         self.kinds = list(KINDS)
         self.graph_replays = 0
+        # Checks that have to wait until training is over.
+        self.afterwards: list[Callable[[Tally], None]] = []
+
+    @property
+    def tally(self) -> Tally | None:
+        return self._checker.tally if self._checker else None
 
     def advice(self) -> list[Around]:
         return [
@@ -76,6 +83,8 @@ class Recorder:
     def probe_afterwards(self, pretrain: Callable[[], Any]) -> Any:
         result = pretrain()
         if self._checker and self._checks and self._step:
+            for check in self.afterwards:
+                check(self._checker.tally)
             if self._layers and not self.state.sharded:
                 self._layers.probe()
             else:
@@ -84,20 +93,20 @@ class Recorder:
             append_note(self._notes, RankStep(self._step, checks=self._checker.tally.take()))
         return result
 
-    def sample_served(self, index: int, tokens: torch.Tensor) -> None:
+    def sample_served(self, index: int, tokens: torch.Tensor, **others: torch.Tensor) -> None:
         if self._looking:
-            self._served[index] = tokens
+            self._served[index] = {"tokens": tokens, **others}
 
     def _add_batch(self) -> None:
         served, self._served = dict(sorted(self._served.items())), {}
-        if served:
+        for name in next(iter(served.values()), ()):
             device = torch.cuda.current_device()
-            tokens = torch.stack(list(served.values())).to(device)
+            values = torch.stack([sample[name] for sample in served.values()]).to(device)
             rows = Axis(torch.tensor(list(served), device=device), "rows")
-            length = tokens.shape[1]
+            length = values.shape[1]
             axes, shape = (rows, columns_up_to(length)), (get_current_global_batch_size(), length)
             # The ranks of one replica read the same samples, which must count once.
-            self._collector.add("batch/tokens", tokens, axes, shape=shape, part=str(list(served)))
+            self._collector.add(f"batch/{name}", values, axes, shape=shape, part=str(list(served)))
 
     def _train_step(
         self,

@@ -18,9 +18,12 @@ from lossgap.traces.schema import SSM_VECTORS, WEIGHTS_VERSION
 from lossgap.traces.shards import notes_file
 from lossgap.worker.inputs.weights import set_initial_weights
 from lossgap.worker.mcore import fsdp, releases
+from lossgap.worker.mcore.arguments import argument_advice
+from lossgap.worker.mcore.checkpoint_args import with_checkpoint_args
 from lossgap.worker.mcore.configs import config_values
 from lossgap.worker.mcore.feeding import dataset_provider, forward_step
 from lossgap.worker.mcore.layout import place_tensors
+from lossgap.worker.mcore.own_groups import own_groups_advice
 from lossgap.worker.mcore.recorder import Recorder
 from lossgap.worker.mcore.submodules import Submodules
 from lossgap.worker.process import context
@@ -48,7 +51,7 @@ def train_request(request: dict[str, Any]) -> dict[str, Any]:
 def train(
     job: Job, *, perturbation: int = 0, weights_version: int = WEIGHTS_VERSION, checks: bool = True
 ) -> dict[str, Any]:
-    me = context.current()
+    me, job = context.current(), with_checkpoint_args(job)
     if "tokenizer-type" in job.flags:
         forget_tokenizers()
     recorder = Recorder(notes_file(me.folder, me.rank), job.records_tensors_at, checks=checks)
@@ -85,11 +88,11 @@ def train(
     own = [around for name in job.advice for around in named_advice(name)]
     try:
         with (
-            applying(own),
+            applying([*own, *argument_advice(job), *own_groups_advice(job)]),
             _anchors_required(),
             applying([setup, probe, *adapted, *recorder.advice()]),
         ):
-            step = functools.partial(forward_step, job.data, recorder)
+            step = functools.partial(forward_step, job, recorder)
             releases.pretrain(job, me.device, dataset_provider(job, recorder), step)
     except SystemExit as stopped:
         # How Megatron leaves after `--exit-interval`.
