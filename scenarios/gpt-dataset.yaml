@@ -1,6 +1,5 @@
 format: 1
 summary: A blend of GPTDatasets serves the same after a resume that takes its model from the checkpoint.
-releases: ">=0.17"
 job:
   base: hunt-moe
   data: {dataset: gpt, blend: [2, 1]}

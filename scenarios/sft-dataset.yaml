@@ -1,10 +1,9 @@
 format: 1
 summary: SFTDataset packs and truncates conversations, and evaluating changes no bit of training.
-releases: ">=0.17"
 job:
   base: hunt-dense
   data: {dataset: sft}
-  flags: {hidden-dropout: 0.1, eval-iters: 1, eval-interval: 1}
+  flags: {attention-dropout: 0.1, eval-iters: 1, eval-interval: 1}
 reference:
   flags: {eval-iters: null, eval-interval: null}
 exact: true

@@ -50,7 +50,7 @@ class Recorder:
 
     @property
     def tally(self) -> Tally | None:
-        return self._checker.tally if self._checker else None
+        return self._checker.tally if self._checker and self._checks else None
 
     def advice(self) -> list[Around]:
         return [
