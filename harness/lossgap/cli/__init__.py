@@ -11,6 +11,7 @@ import typer
 from lossgap.cli import bisect, compare, doctor, golden, hunt, listing, nightly, probe, record, run
 from lossgap.cli.diff import diff
 from lossgap.cli.importing import import_scenario
+from lossgap.cli.script import script
 from lossgap.errors import ExitCode, LossgapError
 from lossgap.version import VERSION
 
@@ -30,6 +31,7 @@ app.command("compare")(compare.compare)
 app.add_typer(golden.app, name="golden")
 app.command("bisect")(bisect.bisect)
 app.command("hunt")(hunt.hunt)
+app.command("script")(script)
 app.command("nightly")(nightly.nightly)
 app.command("doctor")(doctor.doctor)
 

@@ -1,11 +1,13 @@
-"""What a hunt leaves behind: a scenario and an issue's text for each finding, and a summary."""
+"""What a hunt leaves behind: a scenario, a script and a report for each finding, and a summary."""
 
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from lossgap.errors import LossgapError
 from lossgap.files import write_atomically
 from lossgap.hunt.factors import load_factors
 from lossgap.hunt.findings import Finding, scenario_text
@@ -14,19 +16,58 @@ from lossgap.jobs.changes import flag_changes
 from lossgap.jobs.writing import yaml_text
 from lossgap.report import hunt_text
 from lossgap.report.fences import fenced
-from lossgap.report.terminal import rows_text
+from lossgap.report.terminal import one_line, rows_text
+from lossgap.scenarios.loading import load_scenario
+from lossgap.scenarios.scripts import script_for
 from lossgap.version import VERSION
 
 _ON_A_CPU = (
     "Megatron's CUDA calls were redirected to the CPU, and the ranks ran over gloo. Its plain norm "
     "and attention stood in for Transformer Engine's, also under sequence and context parallelism."
 )
+_WITH_TRANSFORMER_ENGINE = {
+    True: "It shows with Transformer Engine's layers.",
+    False: "It shows with Megatron's plain layers, and was not tried with Transformer Engine's.",
+}
+
+
+def _uses_transformer_engine(hunt: Hunt, finding: Finding) -> bool:
+    plain = finding.jobs[0].flags.get("transformer-impl") == "local"
+    return hunt.session.device == "cuda" and not plain
 
 
 def write_finding(hunt: Hunt, finding: Finding, folder: Path) -> None:
     scenario = hunt_text.scenario_file(finding, folder)
     write_atomically(scenario, scenario_text(finding))
-    write_atomically(scenario.with_suffix(".md"), issue_text(hunt, finding))
+    script = scenario.with_suffix(".py")
+    try:
+        write_atomically(script, _script_text(hunt, finding, scenario))
+        alone = f"`python {script.name}` runs it with only torch and Megatron. {_unseen(finding)}"
+    except LossgapError as error:
+        script.unlink(missing_ok=True)
+        alone = f"There is no script without lossgap: {error}"
+    write_atomically(scenario.with_suffix(".md"), issue_text(hunt, finding, alone.strip()))
+
+
+def _script_text(hunt: Hunt, finding: Finding, file: Path) -> str:
+    scenario = load_scenario(file)
+    differences = finding.comparison.differences[:1]
+    exact = any(each.allowed == 0 and not each.invariant for each in differences)
+    return script_for(
+        replace(scenario, exact=exact and finding.jobs[0].precision != "fp32"),
+        lambda: hunt.session,
+        note=f"lossgap saw: {one_line(finding.comparison)}. {_unseen(finding)}",
+    )
+
+
+def _unseen(finding: Finding) -> str:
+    broken = [each.invariant for each in finding.comparison.differences[:1] if each.invariant]
+    if not broken:
+        return ""
+    return (
+        f"The finding breaks the invariant '{broken[0]}', which the script does not check: "
+        "it fails only if a loss or a gradient moves too."
+    )
 
 
 def write_summary(hunt: Hunt, folder: Path) -> None:
@@ -66,6 +107,8 @@ def as_json(hunt: Hunt, folder: Path) -> dict[str, Any]:
             "flags": finding.flags,
             "scenario_file": str(hunt_text.scenario_file(finding, folder)),
             "report_file": str(hunt_text.scenario_file(finding, folder).with_suffix(".md")),
+            "script_file": _script_file(finding, folder),
+            "proof": "unproved",
             "comparison": finding.comparison,
             "oracle": finding.oracle,
             "levels": names(finding.case),
@@ -93,7 +136,12 @@ def as_json(hunt: Hunt, folder: Path) -> dict[str, Any]:
     return {**where, "findings": findings, "known": known, "coverage": coverage}
 
 
-def issue_text(hunt: Hunt, finding: Finding) -> str:
+def _script_file(finding: Finding, folder: Path) -> str | None:
+    script = hunt_text.scenario_file(finding, folder).with_suffix(".py")
+    return str(script) if script.exists() else None
+
+
+def issue_text(hunt: Hunt, finding: Finding, script: str = "") -> str:
     job, reference = finding.jobs
     session, platform = hunt.session, hunt.session.platform()
     verb = "crashes" if finding.comparison.failure else "changes the result"
@@ -118,7 +166,11 @@ def issue_text(hunt: Hunt, finding: Finding) -> str:
         fenced(rows_text(hunt_text.finding_rows(hunt, finding))),
         "Distances are relative. It repeated in new processes, and went away when any one of the "
         "options in the title was dropped.",
-        f"## To reproduce\n\nSave this as `{finding.name}.yaml`:",
+        "The finding is unproved: no fix has yet made the job agree with its reference.",
+        _WITH_TRANSFORMER_ENGINE[_uses_transformer_engine(hunt, finding)],
+        "## To reproduce",
+        script,
+        f"With lossgap, save this as `{finding.name}.yaml`:",
         fenced(scenario_text(finding).rstrip(), "yaml"),
         fenced(hunt_text.rerun_command(hunt, Path(f"{finding.name}.yaml")), "sh"),
         f"The job's flags, for {job.steps} steps with seed {job.seed}:",
