@@ -155,6 +155,8 @@ def test_findings_are_written_as_scenarios_and_issues(hunt, tmp_path):
         assert scenario.symptom.shown_by(finding.comparison)
         issue = file.with_suffix(".md").read_text()
         assert file.read_text() in issue
+        assert "is unproved" in issue
+        assert file.with_suffix(".py").exists() == ("no script" not in issue)
         assert ("````text" in issue) == bool(finding.comparison.failure)
     entry = hunt_files.as_json(hunt, tmp_path)["findings"][0]
     assert {"flags", "scenario_file", "comparison"} <= entry.keys()

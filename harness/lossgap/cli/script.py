@@ -13,9 +13,7 @@ from lossgap.errors import CannotRun, ExitCode
 def script(
     names: Annotated[list[str], typer.Argument(help="Scenarios' names, files or folders.")],
     out: Annotated[Path, typer.Option(help="The folder for the scripts.")] = Path("out/scripts"),
-    cpu: Annotated[
-        bool, typer.Option(help="Include what runs Megatron on a CPU, a third of the script.")
-    ] = True,
+    cpu: Annotated[bool, typer.Option(help="Include what runs Megatron on a CPU.")] = True,
     target: Target = None,
 ) -> None:
     """Write a script that runs a scenario with only torch and Megatron, for an upstream issue."""

@@ -19,6 +19,7 @@ from lossgap.files import cache_folder, write_atomically
 from lossgap.jobs.changes import flag_changes
 from lossgap.jobs.schema import Job
 from lossgap.launch.environment import numerical_env
+from lossgap.launch.machine import gpu_needs
 from lossgap.launch.runs import Run, train
 from lossgap.launch.session import Session
 from lossgap.properties.excerpts import closure, in_one_module, read_module, texts_of
@@ -26,6 +27,7 @@ from lossgap.scenarios.schema import Scenario
 from lossgap.traces.schema import GRAD_NORM, LOSS
 
 _BODY = "lossgap.worker.standalone"
+_FOR_THE_ENDING = (f"{_BODY}:ON_A_CPU", "lossgap.patching:applying", "lossgap:Around")
 _LOGGED = "lossgap.worker.logged:"
 _DATA_KEYS = {"text", "layout", "filler", "prompt", "masks", "pad_to", "tail"}
 # Random tokens need no file. `_numbers_from_transformers` draws the same ones.
@@ -37,7 +39,7 @@ _REPLACED = {
 # For the script's ending, and for the annotations of its body.
 _IMPORTS = "import os\nimport sys\nfrom typing import Any, Callable, Iterator"
 _SUPPORT = (
-    "# The rest is scaffolding: weights and samples that no layout changes, default flags, patching,\n"
+    "# The rest is scaffolding: weights and samples for any layout, default flags, patching,\n"
     "# and what a CPU needs, where Megatron's CUDA calls are redirected and its plain layers run."
 )
 
@@ -48,6 +50,7 @@ def script_for(
     """`session` is called only for transformers' numbers. Without `cpu` it needs a GPU."""
     if scenario.demands.must_differ or scenario.demands.metrics:
         raise CannotRun("a script shows only that two runs agree, not 'must_differ' or 'metrics'")
+    cpu = cpu and not gpu_needs(scenario.needs)
     fix = scenario.fix.on if scenario.fix and scenario.fix.proposed else ()
     names = [f"{each.advice.__module__}:{each.advice.__qualname__}" for each in fix]
     patches = ", ".join(f"Around({each.anchor!r}, {each.advice.__name__})" for each in fix)
@@ -65,9 +68,7 @@ def script_for(
             _pruned(source, unused) if module == _BODY else f"{source}\n{_REPLACED.get(module, '')}"
         )
 
-    found = in_one_module(
-        closure([*names, *roots, "lossgap.patching:applying", "lossgap:Around"], read)
-    )
+    found = in_one_module(closure([*names, *roots, *_FOR_THE_ENDING], read))
     first = {name.partition(":")[0] for name in names}
     imports, _ = texts_of([*(node for _, node in found), *ast.parse(_IMPORTS).body])
     _, fixing = texts_of(node for module, node in found if module in first)
@@ -80,10 +81,13 @@ def script_for(
         f"Usage: {usage}. It needs only torch and megatron-core 0.21 or later, and runs {where}. "
         "It exits with 0 if all is well.",
         about,
+        *(f"It cannot run on {device}: {why}." for device, why in scenario.skip_on.items()),
         note,
     ]
     env = "".join(f"    {k!r}: {v!r},\n" for k, v in numerical_env("cuda", {}).items())
     ending = f"os.environ.update({{\n{env}}})\nFIX = [{patches}]\n{call}"
+    if not cpu:
+        ending = f'if ON_A_CPU:\n    print("this needs a GPU")\n    sys.exit(2)\n{ending}'
     parts = [
         "\n#\n".join(_comment(text) for text in heading if text),
         "\n".join(["from __future__ import annotations", *imports]),
@@ -157,8 +161,9 @@ def _own_advice(job: Job, *, spread: bool = False) -> list[str]:
 def _job_text(job: Job, base: Job, gradients: bool) -> str:
     if unknown := msgspec.to_builtins(job.data).keys() - _DATA_KEYS:
         raise CannotRun(f"a script makes its own samples, without the data key '{min(unknown)}'")
+    if "tokenizer-type" in job.flags:
+        raise CannotRun("a script makes its own tokens, and so takes no 'tokenizer-type'")
     changes = flag_changes(base, job)
-    # A flag that the job's file removes goes back to its default; `false` leaves it out.
     dropped = sorted(name for name in changes if job.flags.get(name) is None)
     changed = {name: value for name, value in changes.items() if name not in dropped}
     flags = f"{{k: v for k, v in FLAGS.items() if k not in {dropped}}}" if dropped else "FLAGS"
@@ -220,9 +225,11 @@ def _numbers_from_transformers(
 
 def _unused_branches(jobs: list[Job], *, cpu: bool) -> set[str]:
     """The conditions in the script's body that are false in every run of these jobs."""
+    plain = any(job.flags.get("transformer-impl") == "local" for job in jobs)
     used = {
         "ON_A_CPU": cpu,
         "ON_A_CPU and (not job.env)": cpu,
+        "ON_A_CPU or job.flags.get('transformer-impl') == 'local'": cpu or plain,
         "isinstance(reference, dict)": any(job.engine == "transformers" for job in jobs),
         "job.data.layout == 'packed'": any(job.data.layout == "packed" for job in jobs),
         "job.data.masks == 'megatron'": any(job.data.masks == "megatron" for job in jobs),

@@ -97,7 +97,7 @@ def train(label: str, job: Any, fix: list[Around], nudge: bool = False) -> Any:
         import_megatron()  # once, for all ranks
     values: dict[Any, Any] = {}
     with tempfile.TemporaryDirectory() as folder:
-        runs = [(job.ranks, {})]
+        runs: list[Any] = [(job.ranks, {})]
         if job.resume:
             save = {"save": folder, "save-interval": job.resume.at, "exit-interval": job.resume.at}
             load = {"load": folder, "exit-on-missing-checkpoint": True} | job.resume.flags
@@ -261,9 +261,11 @@ def pretrain(job: Any, store: Any) -> None:
     patches = [Around(anchor, lambda _: None) for anchor in anchors if exists(anchor)]
     if ON_A_CPU:
         start = "megatron.training.initialize:initialize_megatron"
-        patches += [Around(start, lambda call: call(allow_no_cuda=True)), *advice()]
+        patches.append(Around(start, lambda call: call(allow_no_cuda=True)))
         if job.sharded:
             patches += on_a_cpu()
+    if ON_A_CPU or job.flags.get("transformer-impl") == "local":
+        patches += advice()  # for Megatron's plain layers
     with applying(patches):
         args = arguments.parse_and_validate_args(take_flags)
         kind = "hybrid" if args.hybrid_layer_pattern else "gpt"
