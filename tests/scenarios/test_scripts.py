@@ -72,6 +72,11 @@ def test_a_users_advice_is_copied_unless_it_needs_lossgap(tmp_path):
         script_for(load_scenario(file), None)
 
 
+def test_a_key_that_a_script_cannot_express_is_refused():
+    with pytest.raises(CannotRun, match="the job's key 'builder'"):
+        script_for(*find_scenarios(["ddp-capture-stream-get-model"]), None)
+
+
 def test_the_command_writes_what_it_can_and_says_why_not_the_rest(tmp_path):
     done = lossgap("script", "expert-bias-exact-counts", "mtp-own-stage", cwd=tmp_path)
     assert (done.returncode, "expert-bias-exact-counts: no script" in done.stdout) == (125, True)

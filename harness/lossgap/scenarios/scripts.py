@@ -29,6 +29,11 @@ from lossgap.traces.schema import GRAD_NORM, LOSS
 _BODY = "lossgap.worker.standalone"
 _FOR_THE_ENDING = (f"{_BODY}:ON_A_CPU", "lossgap.patching:applying", "lossgap:Around")
 _LOGGED = "lossgap.worker.logged:"
+# What a script can express. To pass over any other key would be to run another job.
+_JOB_KEYS = {
+    *("ranks", "steps", "seed", "flags", "data", "env", "advice", "resume"),
+    *("engine", "tensors_every", "timeout"),
+}
 _DATA_KEYS = {"text", "layout", "filler", "prompt", "masks", "pad_to", "tail"}
 # Random tokens need no file. `_numbers_from_transformers` draws the same ones.
 _TOKENS = 2**16
@@ -159,6 +164,8 @@ def _own_advice(job: Job, *, spread: bool = False) -> list[str]:
 
 
 def _job_text(job: Job, base: Job, gradients: bool) -> str:
+    if unknown := msgspec.to_builtins(job).keys() - _JOB_KEYS:
+        raise CannotRun(f"a script cannot express the job's key '{min(unknown)}'")
     if unknown := msgspec.to_builtins(job.data).keys() - _DATA_KEYS:
         raise CannotRun(f"a script makes its own samples, without the data key '{min(unknown)}'")
     if "tokenizer-type" in job.flags:
@@ -233,6 +240,7 @@ def _unused_branches(jobs: list[Job], *, cpu: bool) -> set[str]:
         "isinstance(reference, dict)": any(job.engine == "transformers" for job in jobs),
         "job.data.layout == 'packed'": any(job.data.layout == "packed" for job in jobs),
         "job.data.masks == 'megatron'": any(job.data.masks == "megatron" for job in jobs),
+        "job.flags.get('eval-iters')": any(job.flags.get("eval-iters") for job in jobs),
         "job.logged": any(map(_logs, jobs)),
         "job.resume": any(job.resume for job in jobs),
         "job.sharded": any(job.sharded for job in jobs),

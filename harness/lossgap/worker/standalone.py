@@ -200,6 +200,15 @@ def observers(job: Any, nudge: bool, values: list[Any]) -> list[Around]:
         Around("megatron.core.models.hybrid.hybrid_model:HybridModel.__init__", set_weights),
         Around("megatron.training.training:train_step", train_step),
     ]
+    if job.flags.get("eval-iters"):
+
+        def evaluate(run: Callable[[], Any]) -> Any:
+            result = run()
+            for name, number in (result[0] or {}).items():
+                note(max(step for (step, _), *_ in values), f"{name} validation", number)
+            return result
+
+        patches.append(Around("megatron.training.training:evaluate", evaluate))
     if job.logged:
 
         def training_log(log: Callable[..., Any], iteration: int, params_norm: Any) -> Any:
