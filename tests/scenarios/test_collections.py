@@ -82,8 +82,8 @@ def test_every_history_scenario_names_its_fix():
 def test_a_finding_shows_its_symptom_and_its_fix_takes_that_away(pinned, scenario):
     if reason := pinned.unmet_need(scenario.needs):
         pytest.skip(reason)
-    result = run_scenario(pinned, scenario)
-    assert (result.outcome, result.proof) == ("xfailed", "proved"), result.reason
+    result, proof = run_scenario(pinned, scenario), "proved" if scenario.fix else "unproved"
+    assert (result.outcome, result.proof) == ("xfailed", proof), result.reason
 
 
 def test_collections_run_only_when_named_and_share_no_name():

@@ -73,8 +73,8 @@ def test_a_target_without_the_fault_is_not_given_the_fix(lossgap_session):
     assert (arms.switch.probed.presence, arms.healthy) == ("present", {})
 
 
-def test_every_finding_has_a_fix_and_every_fix_a_finding():
-    assert {s.fix.name for s in find_scenarios(["findings"])} == fixes_of_findings().keys()
+def test_every_proposed_fix_has_a_finding_and_stays_out_of_the_upstream_ones():
+    assert {s.fix.name for s in find_scenarios(["findings"]) if s.fix} == fixes_of_findings().keys()
     assert not fixes_of_findings().keys() & all_fixes().keys()
 
 

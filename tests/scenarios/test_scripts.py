@@ -53,7 +53,12 @@ def run_alone(script, folder, *arguments):
 
 @pytest.mark.parametrize(
     "scenario",
-    [*FINDINGS, *find_scenarios(["packed-sequences", "megatron-fsdp"])],
+    [
+        *FINDINGS,
+        *find_scenarios(
+            ["packed-sequences", "megatron-fsdp", "own-process-groups", "label-smoothing"]
+        ),
+    ],
     ids=lambda s: s.name,
 )
 def test_a_script_needs_only_torch_and_megatron(scenario):

@@ -32,7 +32,7 @@ _LOGGED = "lossgap.worker.logged:"
 # What a script can express. To pass over any other key would be to run another job.
 _JOB_KEYS = {
     *("ranks", "steps", "seed", "flags", "data", "env", "advice", "resume"),
-    *("engine", "tensors_every", "timeout"),
+    *("arguments", "loss", "groups", "engine", "tensors_every", "timeout"),
 }
 _DATA_KEYS = {"text", "layout", "filler", "prompt", "masks", "pad_to", "tail"}
 # Random tokens need no file. `_numbers_from_transformers` draws the same ones.
@@ -184,6 +184,10 @@ def _job_text(job: Job, base: Job, gradients: bool) -> str:
         "data": _namespace(data | {"text": None}),
         "env": job.needed_env,
         "advice": [],
+        "arguments": job.arguments,
+        "loss": repr(job.loss),
+        "groups": repr(job.groups),
+        "builder": repr(job.builder),
         "gradients": gradients,
         "logged": _logs(job),
         "sharded": job.sharded,
@@ -241,6 +245,9 @@ def _unused_branches(jobs: list[Job], *, cpu: bool) -> set[str]:
         "job.data.layout == 'packed'": any(job.data.layout == "packed" for job in jobs),
         "job.data.masks == 'megatron'": any(job.data.masks == "megatron" for job in jobs),
         "job.flags.get('eval-iters')": any(job.flags.get("eval-iters") for job in jobs),
+        "job.arguments": any(job.arguments for job in jobs),
+        "job.groups == 'own'": any(job.groups == "own" for job in jobs),
+        "job.loss == 'logits'": any(job.loss == "logits" for job in jobs),
         "job.logged": any(map(_logs, jobs)),
         "job.resume": any(job.resume for job in jobs),
         "job.sharded": any(job.sharded for job in jobs),

@@ -12,6 +12,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,6 +20,7 @@ from typing import Any
 
 import torch
 
+from lossgap.jobs.arguments import LABEL_SMOOTHING
 from lossgap.patching import Around, applying, exists
 from lossgap.worker.cpu.no_triton import stand_in_if_missing
 from lossgap.worker.cpu.plain_layers import advice
@@ -26,12 +28,15 @@ from lossgap.worker.cpu.redirect import redirect_cuda_to_cpu
 from lossgap.worker.inputs.samples import Samples
 from lossgap.worker.inputs.weights import initial_weights
 from lossgap.worker.logged import _Totals
+from lossgap.worker.mcore.arguments import argument_advice
 from lossgap.worker.mcore.calling import call_with_known
 from lossgap.worker.mcore.feeding import masked_loss
 from lossgap.worker.mcore.flags import command_line
 from lossgap.worker.mcore.fsdp import on_a_cpu
+from lossgap.worker.mcore.logits import token_losses
 from lossgap.worker.mcore.masks import broadcast, dataset_masks
 from lossgap.worker.mcore.models import embedding_ranks
+from lossgap.worker.mcore.own_groups import actual_groups, own_groups_advice
 from lossgap.worker.mcore.packing import packed_batch, with_tail
 from lossgap.worker.process.imports import _backport
 
@@ -154,7 +159,9 @@ def observers(job: Any, nudge: bool, values: list[Any]) -> list[Around]:
 
     def set_weights(build: Callable[[], None], model: Any) -> None:
         build()
-        for parameter, shard, here, there in shards_of(model):
+        with real_layout(job):
+            own = list(shards_of(model))
+        for parameter, shard, here, there in own:
             shards.append((parameter, shard.key, here, there))
             std, matrix = get_args().init_method_std, parameter.dim() > 1
             drawn = initial_weights(
@@ -275,6 +282,10 @@ def pretrain(job: Any, store: Any) -> None:
             patches += on_a_cpu()
     if ON_A_CPU or job.flags.get("transformer-impl") == "local":
         patches += advice()  # for Megatron's plain layers
+    if job.arguments:
+        patches += argument_advice(job)
+    if job.groups == "own":
+        patches += own_groups_advice(job)
     with applying(patches):
         args = arguments.parse_and_validate_args(take_flags)
         kind = "hybrid" if args.hybrid_layer_pattern else "gpt"
@@ -287,30 +298,43 @@ def pretrain(job: Any, store: Any) -> None:
 
 
 def forward_step(job: Any, samples: Any, model: Any, return_schedule_plan: bool = False) -> Any:
-    from megatron.core import parallel_state, utils
+    from megatron.core import utils
 
     config = utils.get_model_config(model)
-    batch = {name: tensor.cuda() for name, tensor in next(samples).items()}
+    with real_layout(job):
+        batch = this_ranks_share(job, next(samples), config)
+    names = ["padding_mask", "packed_seq_params", *["labels"] * (job.loss == "model")]
+    names += ["loss_mask"] * bool(config.mtp_num_layers)
+    extras = {name: batch[name] for name in names if batch.get(name) is not None}
+    forward = model.build_schedule_plan if return_schedule_plan else model
+    output = forward(batch["tokens"], batch["position_ids"], None, **extras)
+    loss = functools.partial(masked_loss, batch["loss_mask"], {})
+    if job.loss == "logits":
+        size = utils.get_attr_wrapped_model(model, "vocab_size")
+        smoothing = float(job.arguments.get(LABEL_SMOOTHING, 0))
+        return output, lambda logits: loss(token_losses(logits, batch["labels"], size, smoothing))
+    return output, loss
+
+
+def this_ranks_share(job: Any, samples: Any, config: Any) -> Any:
+    from megatron.core import parallel_state, utils
+
+    batch = {name: tensor.cuda() for name, tensor in samples.items()}
     if job.data.masks == "megatron":
         mask = broadcast(batch).get("padding_mask")
         batch.pop("padding_mask", None)
         batch |= {} if mask is None else {"padding_mask": mask}
     if job.data.layout == "packed":
-        batch = packed_batch(batch, with_tail(config, job.data.pad_to, job.data.tail))
-    if "packed_seq_params" not in batch:
-        group = parallel_state.get_context_parallel_group()
-        share = utils.get_batch_on_this_cp_rank
-        batch = call_with_known(share, batch=batch, cp_group=group, dynamic_cp=False)
-    names = [
-        "labels",
-        "padding_mask",
-        "packed_seq_params",
-        *["loss_mask"] * bool(config.mtp_num_layers),
-    ]
-    extras = {name: batch[name] for name in names if batch.get(name) is not None}
-    forward = model.build_schedule_plan if return_schedule_plan else model
-    output = forward(batch["tokens"], batch["position_ids"], None, **extras)
-    return output, functools.partial(masked_loss, batch["loss_mask"], {})
+        return packed_batch(batch, with_tail(config, job.data.pad_to, job.data.tail))
+    group, share = parallel_state.get_context_parallel_group(), utils.get_batch_on_this_cp_rank
+    return call_with_known(share, batch=batch, cp_group=group, dynamic_cp=False)
+
+
+def real_layout(job: Any) -> Any:
+    """A block in which `parallel_state` tells the job's layout."""
+    if job.groups == "own":
+        return actual_groups()
+    return nullcontext()
 
 
 @functools.cache
