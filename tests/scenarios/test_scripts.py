@@ -52,17 +52,15 @@ def run_alone(script, folder, *arguments):
 
 
 @pytest.mark.parametrize(
-    "scenario",
+    "name",
     [
-        *FINDINGS,
-        *find_scenarios(
-            ["packed-sequences", "megatron-fsdp", "own-process-groups", "label-smoothing"]
-        ),
+        *("legacy-checkpoint-expert-shards", "logged-norm-overlapped-gather"),
+        *("router-position-policy", "te-cudagraph-fp32"),
+        *("packed-sequences", "megatron-fsdp", "own-process-groups", "label-smoothing"),
     ],
-    ids=lambda s: s.name,
 )
-def test_a_script_needs_only_torch_and_megatron(scenario):
-    check_stands_alone(script_for(scenario, None))
+def test_a_script_needs_only_torch_and_megatron(name):
+    check_stands_alone(script_for(*find_scenarios([name]), None))
 
 
 def test_a_users_advice_is_copied_unless_it_needs_lossgap(tmp_path):
