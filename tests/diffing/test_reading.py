@@ -5,7 +5,8 @@ import sys
 import pytest
 from lossgap.diffing.guards import paths_to
 from lossgap.diffing.hunks import Patch
-from lossgap.diffing.reach import Coverage, Reach, carried_over, may_reach
+from lossgap.diffing.influence import Influence
+from lossgap.diffing.reach import Coverage, Reach
 from lossgap.diffing.settings import Solver
 from lossgap.diffing.unexecuted import unexecuted
 from lossgap.launch.options import Option
@@ -184,7 +185,7 @@ def test_a_hash_in_a_string_is_no_comment(patched):
 def test_what_training_goes_through_is_executed(patched, edit):
     patch = patched(edit)
     assert states(patch) == ({"executed"}, [])
-    assert may_reach(patch, traced(patch.base.target))
+    assert Influence(patch, "cpu").reaches(traced(patch.base.target))
 
 
 @pytest.mark.parametrize(
@@ -225,12 +226,62 @@ def test_a_file_that_is_not_python_counts_only_if_a_job_read_it(patched):
     assert line.state == "executed"
 
 
+IDLE = "class Idle:\n    size = 1\n\n    def run(self):\n        return 1\n\n\ndef main"
+
+
+@pytest.mark.parametrize(
+    ("edit", "reached"),
+    [
+        (("SPARE = 4", "SPARE = 5"), False),
+        (("SPARE = 4", "SPARE = 4\nNEW = 5"), False),
+        (("import floor", "import ceil, floor"), False),
+        (("def unused(x)", "def unused(x, y)"), False),
+        (("def main", IDLE), False),
+        (("SPARE = 4", "SPARE = 4\nmin = max"), True),
+        (("SPARE = 4", "SPARE = 4\nprint(SPARE)"), True),
+        (("SPARE = 4", "SPARE = 4\nfloor.scale = 2"), True),
+        (("SPARE = 4", "SPARE = 4\nLIMIT = 5"), True),
+        (("import floor", "import *"), True),
+        (("def unused", "@compiler\ndef unused"), True),
+        (
+            ("    def forward", "    def __bool__(self):\n        return False\n\n    def forward"),
+            True,
+        ),
+        (("    inference: bool = False", "    inference: bool = False\n    new: int = 0"), True),
+    ],
+)
+def test_a_definition_reaches_only_the_jobs_that_use_its_name(patched, edit, reached):
+    patch = patched(edit)
+    influence = Influence(patch, "cpu")
+    assert influence.on_import
+    assert influence.reaches(traced(patch.base.target)) == reached
+
+
+@pytest.mark.parametrize(
+    ("use", "reached"),
+    [
+        ("class Heir(Idle):\n    def go(self):\n        return 1\n", False),
+        ("class Heir(Idle):\n    pass\nSIZE = Heir.size\n", True),
+        ("def sized(kind=Idle):\n    return kind.size\n", False),
+        ("def sized(kind=Idle):\n    return kind.size\nsized()\n", True),
+    ],
+)
+def test_a_class_is_used_through_its_heirs_and_as_a_default(tmp_path, use, reached):
+    old = PROGRAM.replace("def main", IDLE) + use
+    versions = {"base": old, "head": old.replace("size = 1", "size = 2")}
+    patch = Patch(*(checkout(tmp_path / side, {FILE: text}) for side, text in versions.items()))
+    assert Influence(patch, "cpu").reaches(traced(patch.base.target)) == reached
+
+
 def test_a_job_outside_the_changed_function_keeps_its_lines_under_their_new_numbers(patched):
     patch = patched(("return x - 7", "x += 1\n    return x - 7"))
     base = traced(patch.base.target)
-    assert not may_reach(patch, base)
+    assert not Influence(patch, "cpu").reaches(base)
     code = patch.head[FILE].code.keys()
-    assert carried_over(patch, base).lines[FILE] == traced(patch.head.target).lines[FILE] & code
+    assert (
+        Influence(patch, "cpu").carried_over(base, Coverage(), Coverage()).lines[FILE]
+        == traced(patch.head.target).lines[FILE] & code
+    )
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ _MOST_RANKS = 4
 _FEW_STEPS = 3
 _WHOLE = "microbatch-size"
 # More would make fewer mixes, but Megatron would refuse more of them.
-_LEVELS_IN_A_MIX = 12
+_LEVELS_IN_A_MIX = 15
 
 
 @dataclass(frozen=True)
@@ -133,8 +133,13 @@ class Mixer:
         case: Case = frozenset()
         for level in (*wanted, *self._shuffled(others, seed)):
             if len(case) < _LEVELS_IN_A_MIX:
-                case = self.space.adding(case, level) or case
+                grown = self.space.adding(case, level)
+                case = grown if grown and self._launches(grown) <= _MOST_RANKS else case
         return case
+
+    def _launches(self, case: Case) -> int:
+        restarts = any(self.factors.levels[name].resume for name in case)
+        return self.space.ranks(case) * (1 + restarts)
 
     def _is_coarse(self, level: str) -> bool:
         return bool(self._coarse & {level, *self.factors.levels[level].having})

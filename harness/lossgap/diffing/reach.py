@@ -14,7 +14,6 @@ from lossgap.diffing.defaults import Default, changed_defaults
 from lossgap.diffing.hunks import Hunk, Patch
 from lossgap.diffing.sources import (
     Function,
-    Source,
     Statement,
     Tree,
     bound_names,
@@ -79,48 +78,11 @@ class Line:
     default: Default | None = None
 
 
-def may_reach(patch: Patch, base: Coverage) -> bool:
-    """Whether a job that ran so on BASE could run otherwise on HEAD."""
-    for hunk in patch.hunks:
-        source = patch.base[hunk.file]
-        if not hunk.is_python or not source.text or source.broken:
-            return True
-        if hunk.file not in base.lines:
-            continue
-        sides = ((source, hunk.removed), (patch.head[hunk.file], hunk.added))
-        scopes = {_enclosing(side, line) for side, lines in sides for line in lines}
-        functions = (node for node in ast.walk(source.tree) if isinstance(node, Function))
-        unentered = dict[str | None, bool]()
-        for function in functions:
-            name = source.scope_of(function)
-            idle = not base.entered(hunk.file, function) and not _hides_lines(function, base)
-            unentered[name] = unentered.get(name, True) and idle
-        if not all(unentered.get(scope) for scope in scopes):
-            return True
-    return False
-
-
-def _hides_lines(function: Function, coverage: Coverage) -> bool:
+def hides_lines(function: Function, coverage: Coverage) -> bool:
     """Python does not run a compiled function's lines, so its callers have to stand for it."""
     decorators = " ".join(map(ast.unparse, function.decorator_list))
     compiled = coverage.compiled and _COMPILERS.search(decorators)
     return bool(compiled or _ALWAYS_COMPILED.search(decorators))
-
-
-def carried_over(patch: Patch, base: Coverage) -> Coverage:
-    """For jobs that the patch cannot reach: the same lines, by their numbers in HEAD."""
-    moved = {
-        path: frozenset(numbers[line] for line in base.lines[path] if line in numbers)
-        for path, numbers in patch.renumbering.items()
-        if path in base.lines
-    }
-    return Coverage({**base.lines, **moved}, base.flags, base.compiled)
-
-
-def _enclosing(source: Source, line: int) -> str | None:
-    """The function whose body holds the line."""
-    function = source.function_of(source.owners[line]) if line in source.owners else None
-    return source.scope_of(function) if function else None
 
 
 class Reach:
@@ -219,7 +181,7 @@ class _Reading:
         source, coverage = self.tree[path], self.coverage
         function = statement if isinstance(statement, Function) else source.function_of(statement)
         if function and not coverage.entered(path, function):
-            callers = self.uses(function.name) if _hides_lines(function, coverage) else ()
+            callers = self.uses(function.name) if hides_lines(function, coverage) else ()
             return any(self.tree[file].function_of(caller) for file, caller in callers)
         if isinstance(statement, ast.ClassDef):
             return self._is_used(path, statement)

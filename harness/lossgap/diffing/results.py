@@ -92,7 +92,7 @@ class Diff:
     # Whether training went through some changed line, and did not only import it.
     tested: bool = False
     jobs: list[JobResult] = field(default_factory=list)
-    # Jobs that on BASE enter none of the changed functions, and so cannot differ.
+    # Jobs that on BASE use nothing that changed, and so cannot differ.
     unaffected: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     causes: list[Cause] = field(default_factory=list)

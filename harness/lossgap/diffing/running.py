@@ -14,10 +14,11 @@ from lossgap.diffing.candidates import Candidate, Mixer, of_scenarios
 from lossgap.diffing.causes import Causes
 from lossgap.diffing.ends import changed_scripts
 from lossgap.diffing.hunks import Hunk, Patch
+from lossgap.diffing.influence import Influence
 from lossgap.diffing.intent import Intent
 from lossgap.diffing.narrowing import MOST_COPIES, Narrowing
 from lossgap.diffing.outcomes import Pair, against_reference, by_band, by_bits
-from lossgap.diffing.reach import Coverage, Line, Reach, carried_over, may_reach
+from lossgap.diffing.reach import Coverage, Line, Reach
 from lossgap.diffing.results import CHANGES, Diff, JobResult, Outcome, Skipped
 from lossgap.diffing.trying import Trier, in_turn
 from lossgap.diffing.unexecuted import known_reason, unexecuted
@@ -84,6 +85,11 @@ class _Search:
         self._request, self._diff, self._scripts = request, diff, diff.unexecuted
         self._options = _options(base, head)
         self._reach = Reach(patch, self._options, base.device)
+        self._influence = Influence(patch, base.device)
+        # Whether running the changed modules does more than define names.
+        self._has_effects = False
+        # What one job executed on BASE and on HEAD, with the lines of the imports.
+        self._imports = Coverage(), Coverage()
         self._mixer = Mixer(request.factors, base, self._options[0] or self._options[1])
         self._trier = Trier(patch, self._mixer, self._options)
         self._started: set[str] = set()
@@ -103,6 +109,7 @@ class _Search:
             usual += self._mixer.covering()
             skipped += left_out
         self._diff.skipped += skipped
+        self._check_imports(usual)
         settled = self._train_until_settled(own, usual)
         for pair in filter(None, (self._pairs.get(candidate.name) for candidate in own)):
             if isinstance(pair.base.error, BadInput) and isinstance(pair.head.error, BadInput):
@@ -160,6 +167,13 @@ class _Search:
             inside = unexecuted(self._patch, missed, self._coverage(), self._tried, diff.device)
             diff.unexecuted = [*inside, *self._scripts]
 
+    def _check_imports(self, usual: list[Candidate]) -> None:
+        for first in sorted(usual, key=lambda each: each.cost)[: self._influence.on_import]:
+            self._train([first], always=[first])
+            pair, result = self._pairs[first.name], self._results.get(first.name)
+            self._imports = pair.base.coverage, pair.head.coverage
+            self._has_effects = result is None or result.outcome != "identical"
+
     def _train_until_settled(self, own: list[Candidate], usual: list[Candidate]) -> bool:
         """Once the only hunk has changed a job, further jobs can add no verdict and no cause."""
         if len(self._patch.hunks) > 1 or self._request.intents:
@@ -193,8 +207,8 @@ class _Search:
 
         def both(candidate: Candidate) -> tuple[Attempt, Attempt | None]:
             base = attempt(self._base, candidate.run, f"{candidate.name}: BASE")
-            known = not base.failure or (base.coverage.lines and candidate.job.ranks == 1)
-            if candidate not in always and known and not may_reach(self._patch, base.coverage):
+            known = base.coverage.lines and not self._has_effects
+            if candidate not in always and known and not self._influence.reaches(base.coverage):
                 return base, None
             head = attempt(
                 self._head.until(self._head_deadline), candidate.run, f"{candidate.name}: HEAD"
@@ -213,12 +227,13 @@ class _Search:
             self._train(halves, halvings=halvings + 1)
 
     def _note(self, candidate: Candidate, base: Attempt, head: Attempt | None) -> None:
-        if head is None and not base.failure:
-            self._diff.unaffected.append(candidate.name)
-            renumbered = carried_over(self._patch, base.coverage)
-            self._seen.append((candidate, base.coverage, renumbered))
+        if head is None:
+            renumbered = self._influence.carried_over(base.coverage, *self._imports)
             carry_over(base, self._head, renumbered)
-            return
+            if not base.failure:
+                self._diff.unaffected.append(candidate.name)
+                self._seen.append((candidate, base.coverage, renumbered))
+                return
         pair = self._pairs[candidate.name] = Pair(candidate, base, head or base)
         if isinstance(result := by_bits(pair), Skipped):
             self._diff.skipped.append(result)

@@ -142,6 +142,21 @@ models:
     padded: {data: {layout: padded}}
     # Some documents are all prompt, and have no loss.
     prompted: {data: {layout: padded, prompt: 10}}
+  dataset:
+    gpt-dataset: {data: {dataset: gpt}, without: [documents]}
+    blended-dataset: {data: {dataset: gpt, blend: [2, 1]}, without: [documents]}
+  # With these, samples have unequal numbers of tokens with a loss.
+  masked-data:
+    document-masks:
+      with: [dataset]
+      flags: {eod-mask-loss: true, reset-position-ids: true, reset-attention-mask: true}
+    sft-dataset: {data: {dataset: sft}, without: [dataset, documents]}
+  validation:
+    validation-loss: {flags: {eval-iters: 1, eval-interval: 1}}
+  smoothing:
+    label-smoothing:
+      without: [fused-loss]
+      arguments: {vocab_parallel_cross_entropy.label_smoothing: 0.1}
   dropout-rate:
     dropout: {flags: {hidden-dropout: 0.1, attention-dropout: 0.1}}
   decoupled-lr:
@@ -332,6 +347,60 @@ variations:
     resume: {resume: {at: 1}}
     resume-legacy: {resume: {at: 1}, flags: {ckpt-format: torch}}
     resume-resharded: {resume: {at: 1}, resumes_as_reference: true, without: [optimizer, dropout]}
+  evaluation:
+    evaluating: {flags: {eval-iters: 1, eval-interval: 1}, without: [validation]}
+    small-eval-microbatch: {with: [validation], without: [capacity], flags: {eval-micro-batch-size: 1}}
+  dataset-reading:
+    unmapped-files: {with: [dataset], flags: {no-mmap-bin-files: true}}
+  model-flags:
+    checkpoint-args: {with: [restart], checkpoint_args: true}
+  process-groups:
+    own-groups: {groups: own}
+  output:
+    # Without labels, MTP has no target for its last token.
+    loss-from-logits: {loss: logits, without: [mtp-layers]}
+    gathered-logits:
+      loss: logits
+      with: [tensor]
+      without: [mtp-layers]
+      arguments: {GPTModel.parallel_output: false}
+    runtime-gathered-logits:
+      loss: logits
+      with: [tensor]
+      without: [mtp-layers]
+      arguments: {GPTModel.forward.runtime_gather_output: true}
+    gathered-output: {with: [tensor], arguments: {GPTModel.parallel_output: false}}
+  embedding-scatter:
+    unscattered-embedding:
+      with: [tp2-sp]
+      arguments: {GPTModel.scatter_embedding_sequence_parallel: false}
+  attention-mask:
+    explicit-mask: {data: {attention_mask: true}, without: [packed]}
+  pipeline-outputs:
+    kept-outputs:
+      with: [pipeline]
+      arguments: {TransformerConfig.deallocate_pipeline_outputs: false}
+  p2p:
+    unbatched-p2p: {with: [pipeline], arguments: {TransformerConfig.batch_p2p_comm: false}}
+    unsynced-p2p: {with: [pipeline], arguments: {TransformerConfig.batch_p2p_sync: false}}
+  p2p-shapes:
+    variable-lengths:
+      with: [pipeline]
+      without: [allgather-dispatcher]
+      flags: {moe-token-dispatcher-type: alltoall}
+      arguments: {TransformerConfig.variable_seq_lengths: true}
+
+legitimate:
+  - with: [masked-data]
+    keep: [loss-weighting]
+    reason: with unequal documents, a mean over tokens is not a mean of microbatch means
+  - with: [masked-data]
+    without: [per-token-loss]
+    keep: [microbatch, context]
+    reason: each rank's microbatch weighs the same, however many tokens it has
+  - with: [masked-data, mtp-layers]
+    keep: [microbatch]
+    reason: MTP, aux and z-losses are normalised within each microbatch
 
 excluded:
   - with: [restart, optimizer]
@@ -401,3 +470,30 @@ known:
     without: [precision]
     symptom: {error: AssertionError, text: self.config}
     reason: The layer-wise optimizer wraps Muon only in bf16 (muon-layer-wise-fp32).
+  - with: [label-smoothing, tensor]
+    symptom: {tensor: "grad/*", by_step: 1}
+    reason: Smoothing sees one rank's vocabulary (label-smoothing-tensor-parallel).
+  - with: [gathered-output]
+    symptom: {tensor: lm loss, by_step: 1}
+    reason: The loss takes gathered logits for one rank's part (gathered-logits-loss).
+  - with: [own-groups, pp2-loss-alone]
+    symptom: {tensor: "activation/*", by_step: 1}
+    reason: A layout asks parallel_state for the stage (pipeline-layout-own-groups).
+  - with: [checkpoint-args, qk-norm]
+    symptom: &forgotten {tensor: "activation/*"}
+    reason: &unrestored The checkpoint does not bring this flag (checkpoint-args-qk-layernorm).
+  - {with: [checkpoint-args, attention-sink], symptom: *forgotten, reason: *unrestored}
+  - {with: [checkpoint-args, gated-shared-expert], symptom: *forgotten, reason: *unrestored}
+  - {with: [checkpoint-args, mla], symptom: {error: CheckpointException}, reason: *unrestored}
+  - with: [checkpoint-args, gated-attention]
+    symptom: {error: CheckpointException}
+    reason: *unrestored
+  - with: [own-groups, mla, tensor]
+    symptom: {error: RuntimeError, text: split_with_sizes}
+    reason: MLA gathers over the group of parallel_state (mla-own-groups).
+  - with: [own-groups, moe-alternating, pipeline]
+    symptom: {tensor: "activation/*", by_step: 1}
+    reason: The builder asks parallel_state for the stage (moe-layer-pattern-own-groups).
+  - with: [own-groups, torch-fsdp2]
+    symptom: {tensor: "grad/*", by_step: 1}
+    reason: The wrapper takes its group from parallel_state (torch-fsdp2-own-groups).

@@ -11,6 +11,9 @@ Scalar = bool | int | float | str
 Flags = dict[str, Scalar | list[Scalar] | None]
 Positive = Annotated[int, Meta(ge=1)]
 Precision = Literal["fp32", "bf16", "fp16", "fp8"]
+# Importing flash-linear-attention starts CUDA, after which no process can fork. So it is hidden
+# from the jobs that have no linear attention, and this variable shows it.
+FLA_VARIABLE = "LOSSGAP_FLA"
 
 
 class Strict(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -112,6 +115,10 @@ class Job(Strict, frozen=True, kw_only=True):
         needed = {"CUDA_DEVICE_MAX_CONNECTIONS": "8"} if self.sharded else {}
         if self.flags.get("fine-grained-activation-offloading"):
             needed["NVTE_CPU_OFFLOAD_V1"] = "1"
+        variant = str(self.flags.get("experimental-attention-variant") or "dsa")
+        layers = set(str(self.flags.get("hybrid-layer-pattern") or "")) - set("M*-E|/")
+        if layers or self.flags.get("spec") or not variant.startswith("ds"):
+            needed[FLA_VARIABLE] = "1"
         return needed | self.env
 
     def records_tensors_at(self, step: int) -> bool:

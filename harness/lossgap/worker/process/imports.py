@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 import sys
 import typing
 import warnings
@@ -10,6 +11,7 @@ from unittest import mock
 
 import typing_extensions
 
+from lossgap.jobs.schema import FLA_VARIABLE
 from lossgap.worker.cpu import no_triton
 from lossgap.worker.process import lines, sources
 
@@ -24,6 +26,8 @@ def import_target(device: str, module: str = "megatron.training.training") -> No
         for gpu_only in ("transformer_engine", "apex"):
             sys.modules[gpu_only] = None  # type: ignore[assignment]
         no_triton.stand_in_if_missing()
+    if not os.environ.get(FLA_VARIABLE):
+        sys.modules.setdefault("fla", None)  # type: ignore[arg-type]
     if module.startswith("megatron"):
         lines.start()
     with warnings.catch_warnings():

@@ -40,7 +40,9 @@ def settle() -> None:
         _imported.update(_taken(tracer))
 
 
-def executed(sources: Iterable[str], files: Iterable[str], rank: int) -> dict[str, list[int]]:
+def executed(
+    sources: Iterable[str], files: Iterable[str], *, imports: bool
+) -> dict[str, list[int]]:
     """By path from the target's root. A file that was only read is there, without lines."""
     if not os.environ.get(LINES_VARIABLE) or "megatron.core" not in sys.modules:
         return {}
@@ -49,8 +51,7 @@ def executed(sources: Iterable[str], files: Iterable[str], rank: int) -> dict[st
     assert core
     tracer.stop()
     root, own = str(Path(str(core.origin)).parents[2]), _taken(tracer)
-    # The ranks share the imports, so one of them tells.
-    shared, real = {} if rank else _imported, os.path.realpath(f"{root}/megatron")
+    shared, real = _imported if imports else {}, os.path.realpath(f"{root}/megatron")
     paths = {source: real + source.removeprefix("megatron") for source in sources}
     read = (file for file in files if file.startswith(f"{root}/megatron/"))
     return {file.removeprefix(f"{root}/"): [] for file in read} | {

@@ -39,7 +39,9 @@ def main(folder: Path) -> NoReturn:
     except BaseException as error:
         report = _failed(rank, error, probing=assignment.task.call == protocol.PROBE)
     report.sources, report.files = sources.files_used()
-    report.lines = lines.executed(report.sources, report.files, rank)
+    # The ranks share the lines of the imports. After a crash, rank 0 may never report.
+    imports = rank == 0 or bool(report.failure)
+    report.lines = lines.executed(report.sources, report.files, imports=imports)
     report.ended, report.advice_calls = time.time(), dict(CALLS)
     write_atomically(protocol.report_file(folder, rank), msgspec.json.encode(report).decode())
     if not report.failure:
