@@ -31,6 +31,9 @@ def diff(
         list[str] | None,
         typer.Option(metavar="JOB", help="A file or folder to train beside the built-in jobs."),
     ] = None,
+    every_job: Annotated[
+        bool, typer.Option("--all", help="Also the built-in jobs whose flags all occur in others.")
+    ] = False,
     factors: Annotated[
         list[Path] | None, typer.Option(help="A factor file of the hunt's, for the mixed jobs.")
     ] = None,
@@ -82,6 +85,7 @@ def diff(
     request = Request(
         scenarios=find_scenarios(names) if names else (),
         also=find_scenarios(also) if also else (),
+        every_job=every_job,
         factors=load_factors(factors or ()),
         exact=exact,
         intents=(*map(parse_intent, intended or ()), *declared),

@@ -3,13 +3,16 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from lossgap.diffing.results import Skipped
-from lossgap.hunt.factors import Factors
+from lossgap.hunt.factors import Factors, Level, load_factors
 from lossgap.hunt.space import Case, Space
-from lossgap.jobs.schema import Data, Job, digest
+from lossgap.jobs.schema import Job, digest
+from lossgap.jobs.variations import PARALLELISM, VARIATIONS, matching
 from lossgap.launch.options import Option
 from lossgap.launch.runs import Run
 from lossgap.launch.session import Session
@@ -18,9 +21,13 @@ from lossgap.verdicts.tensors.demands import Demands
 
 _LOGGED_METRICS = "lossgap.worker.logged:LOGGED_METRICS"
 _MOST_RANKS = 4
-# Bits tell at once, so the built-in jobs stop early. One runs on, for what comes late.
-_FEW_STEPS = 3
+# Bits tell at once, so the built-in jobs stop early. This one runs on, for what comes late.
 _WHOLE = "microbatch-size"
+_STEPS_ON_ONE_RANK, _STEPS_ON_SEVERAL = 4, 2
+_SIZES = (
+    *("tensor-model-parallel-size", "pipeline-model-parallel-size"),
+    *("context-parallel-size", "micro-batch-size"),
+)
 # More would make fewer mixes, but Megatron would refuse more of them.
 _LEVELS_IN_A_MIX = 15
 
@@ -65,10 +72,9 @@ def of_scenarios(
             if reference and reference.engine != "megatron":
                 reference = None
             if builtin and not job.graphed and name != _WHOLE:
-                steps = min(job.steps, _FEW_STEPS + (job.ranks == 1))
-                job, reference = _shortened(job, steps), reference and _shortened(reference, steps)
-            # Of the built-in references, the plainest jobs execute what no other does.
-            if reference and (not builtin or _is_plain(reference)):
+                job, reference = _shortened(job, job), reference and _shortened(reference, job)
+            # The built-in references have no flag that some job lacks.
+            if reference and not builtin:
                 references.append(Candidate(f"{name}:reference", reference, paths))
             agreeing = None if scenario.demands.must_differ else reference
             jobs.append(Candidate(name, job, paths, agreeing, scenario.exact))
@@ -80,13 +86,66 @@ def of_scenarios(
     return jobs, skipped
 
 
-def _is_plain(job: Job) -> bool:
-    return job.ranks == 1 and not (job.resume or job.advice) and job.data == Data()
-
-
-def _shortened(job: Job, steps: int) -> Job:
+def _shortened(job: Job, like: Job) -> Job:
+    """To few steps, and to two microbatches where `like` has no pipeline that needs more."""
+    steps = min(job.steps, _STEPS_ON_SEVERAL if like.ranks > 1 else _STEPS_ON_ONE_RANK)
     resume = job.resume and replace(job.resume, at=min(job.resume.at, steps - 1))
-    return replace(job, steps=steps, resume=resume)
+    flags, batch = dict(job.flags), like.flags.get("global-batch-size")
+    tensor, pipeline, context, rows = (int(str(like.flags.get(flag) or 1)) for flag in _SIZES)
+    if isinstance(batch, int) and like.ranks > 1 and pipeline == 1 and not like.resume:
+        flags["global-batch-size"] = min(batch, 2 * rows * like.ranks // (tensor * context))
+    return replace(job, steps=steps, resume=resume, flags=flags)
+
+
+def with_every_feature(
+    candidates: Sequence[Candidate], beside: Iterable[Job] = ()
+) -> list[Candidate]:
+    """Few of the jobs, in which or `beside` which each flag and setting of any of them occurs."""
+    had = set[str]().union(*map(_features, beside))
+    features = {each.name: _features(each.job) - had for each in candidates}
+    lacking, chosen = set[str]().union(*features.values()), set[str]()
+    while lacking:
+        best = max(candidates, key=lambda each: len(features[each.name] & lacking) / each.cost[0])
+        lacking -= features[best.name]
+        chosen.add(best.name)
+    for each in sorted(candidates, key=lambda each: each.cost, reverse=True):
+        others = (features[name] for name in chosen - {each.name})
+        if features[each.name] <= set[str]().union(*others):
+            chosen.discard(each.name)
+    return [each for each in candidates if each.name in chosen]
+
+
+def _features(job: Job) -> set[str]:
+    def named(prefix: str, value: Any) -> Iterator[str]:
+        if isinstance(value, dict):
+            for key, inner in value.items():
+                yield from named(f"{prefix}.{key}", inner)
+        elif isinstance(value, list | tuple):
+            for inner in value:
+                yield from named(prefix, inner)
+        elif value:
+            yield prefix if _is_size(value) else f"{prefix}={value}"
+
+    late = {"late steps"} if job.steps > _STEPS_ON_ONE_RANK else set()
+    # To go without one kind of parallelism is a feature too.
+    layout = matching(job.flags, " ".join(VARIATIONS[kind] for kind in PARALLELISM))
+    return {*named("", msgspec.to_builtins(job)), *late, str(sorted(filter(job.flags.get, layout)))}
+
+
+def _is_size(value: object) -> bool:
+    return type(value) in (int, float) and bool(value)
+
+
+def _has(job: Job, level: Level) -> bool:
+    """Whether the job has the level's feature, at whatever size."""
+
+    def holds(have: Any, wanted: Any) -> bool:
+        if isinstance(wanted, dict):
+            return all(holds((have or {}).get(key), value) for key, value in wanted.items())
+        return bool(have == wanted or (_is_size(have) and _is_size(wanted)))
+
+    alike = holds(msgspec.to_builtins(job), level.changes)
+    return alike and level.replicas <= job.ranks and set(level.advice) <= set(job.advice)
 
 
 class Mixer:
@@ -110,31 +169,38 @@ class Mixer:
             if any(flag in ("bf16", "fp16") or flag.endswith("-dropout") for flag in level.flags)
         }
 
-    def covering(self) -> list[Candidate]:
-        """Each level is in some mix. They do not depend on the change, so BASE's runs are kept."""
+    def covering(self, jobs: Sequence[Job] = ()) -> list[Candidate]:
+        """With the levels that none of the jobs has. BASE's runs serve every later change."""
         cases: list[Case] = []
-        covered: set[str] = set()
+        builtin = load_factors().levels.items()
+        usual = {name: level for name, level in builtin if self.factors.levels.get(name) == level}
+        covered = {name for name, level in usual.items() if any(_has(job, level) for job in jobs)}
         for level in sorted(self._shuffled(self.space.levels, "first"), key=self._is_coarse):
             if level not in covered:
                 alike = (
                     n for n in self.space.levels if self._is_coarse(n) == self._is_coarse(level)
                 )
                 fresh = self._shuffled(set(alike) - covered, level)
-                if level in (case := self.mixed([level, *fresh], level)):
+                if level in (case := self.mixed([level, *fresh], level, thrifty=True)):
                     cases.append(case)
                     covered |= case
         return [self.candidate(case) for case in cases]
 
-    def mixed(self, wanted: Iterable[str], seed: str) -> Case:
-        """As many of the wanted levels as go together, in their order, and then some others."""
+    def mixed(self, wanted: Sequence[str], seed: str, *, thrifty: bool = False) -> Case:
+        """As many of the wanted levels as go together, in their order, and then some others.
+
+        A `thrifty` mix has two ranks, unless its first level needs more.
+        """
         levels = self.factors.levels
         # A restart doubles the cost.
         others = (n for n in self.space.levels if not (self._is_coarse(n) or levels[n].resume))
         case: Case = frozenset()
+        most = _MOST_RANKS
         for level in (*wanted, *self._shuffled(others, seed)):
-            if len(case) < _LEVELS_IN_A_MIX:
-                grown = self.space.adding(case, level)
-                case = grown if grown and self._launches(grown) <= _MOST_RANKS else case
+            grown = self.space.adding(case, level) if len(case) < _LEVELS_IN_A_MIX else None
+            if grown and self._launches(grown) <= most:
+                most = max(2, self._launches(grown)) if thrifty and not case else most
+                case = grown
         return case
 
     def _launches(self, case: Case) -> int:

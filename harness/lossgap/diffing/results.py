@@ -94,6 +94,8 @@ class Diff:
     jobs: list[JobResult] = field(default_factory=list)
     # Jobs that on BASE use nothing that changed, and so cannot differ.
     unaffected: list[str] = field(default_factory=list)
+    # How many built-in jobs were left out, as others have all their flags.
+    spared: int = 0
     skipped: list[Skipped] = field(default_factory=list)
     causes: list[Cause] = field(default_factory=list)
     unexecuted: list[Unexecuted] = field(default_factory=list)

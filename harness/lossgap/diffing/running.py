@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
@@ -10,7 +11,7 @@ from typing import get_args
 
 from lossgap.differential.judging import repeats_its_bits
 from lossgap.diffing.attempts import Attempt, attempt, carry_over
-from lossgap.diffing.candidates import Candidate, Mixer, of_scenarios
+from lossgap.diffing.candidates import Candidate, Mixer, of_scenarios, with_every_feature
 from lossgap.diffing.causes import Causes
 from lossgap.diffing.ends import changed_scripts
 from lossgap.diffing.hunks import Hunk, Patch
@@ -34,7 +35,9 @@ TRIES = 12
 # A flag may uncover another condition behind it.
 _GUARD_ROUNDS = 3
 _MOST_LINES_TRIED = 150
-_MOST_HALVINGS = 2
+_MOST_HALVINGS = 1
+# The second has stand-ins for the jobs that BASE cannot train.
+_ROUNDS_OF_SCENARIOS = 2
 _FIRST_JOBS = 4
 _CLEAR_DISTANCE = 1e-3
 
@@ -45,6 +48,8 @@ class Request:
     scenarios: Sequence[Scenario] = ()
     # Beside those.
     also: Sequence[Scenario] = ()
+    # Also the built-in jobs whose flags all occur in others.
+    every_job: bool = False
     factors: Factors = field(default_factory=load_factors)
     exact: bool = False
     intents: tuple[Intent, ...] = ()
@@ -106,11 +111,9 @@ class _Search:
         usual: list[Candidate] = []
         if not request.scenarios:
             usual, left_out = of_scenarios(find_scenarios(), self._base, builtin=True)
-            usual += self._mixer.covering()
             skipped += left_out
         self._diff.skipped += skipped
-        self._check_imports(usual)
-        settled = self._train_until_settled(own, usual)
+        settled = self._train_until_settled(own, self._rounds(usual) if usual else ())
         for pair in filter(None, (self._pairs.get(candidate.name) for candidate in own)):
             if isinstance(pair.base.error, BadInput) and isinstance(pair.head.error, BadInput):
                 raise BadInput(f"{pair.candidate.name}: {pair.head.error}")
@@ -167,33 +170,44 @@ class _Search:
             inside = unexecuted(self._patch, missed, self._coverage(), self._tried, diff.device)
             diff.unexecuted = [*inside, *self._scripts]
 
-    def _check_imports(self, usual: list[Candidate]) -> None:
-        for first in sorted(usual, key=lambda each: each.cost)[: self._influence.on_import]:
-            self._train([first], always=[first])
-            pair, result = self._pairs[first.name], self._results.get(first.name)
-            self._imports = pair.base.coverage, pair.head.coverage
-            self._has_effects = result is None or result.outcome != "identical"
+    def _rounds(self, builtin: list[Candidate]) -> Iterator[list[Candidate]]:
+        """Each round brings the features that no job has trained with so far."""
+        for number in range(_ROUNDS_OF_SCENARIOS):
+            left = [each for each in builtin if each.name not in self._started]
+            trained = [candidate.job for candidate, *_ in self._seen]
+            chosen = left if self._request.every_job else with_every_feature(left, trained)
+            self._diff.spared = len(left) - len(chosen)
+            if not number and self._influence.on_import:
+                self._check_imports(min(chosen, key=lambda each: each.cost))
+            yield chosen
+        yield self._mixer.covering([candidate.job for candidate, *_ in self._seen])
 
-    def _train_until_settled(self, own: list[Candidate], usual: list[Candidate]) -> bool:
+    def _check_imports(self, first: Candidate) -> None:
+        self._train([first], always=[first])
+        pair, result = self._pairs[first.name], self._results.get(first.name)
+        self._imports = pair.base.coverage, pair.head.coverage
+        self._has_effects = result is None or result.outcome != "identical"
+
+    def _train_until_settled(self, own: list[Candidate], rounds: Iterable[list[Candidate]]) -> bool:
         """Once the only hunk has changed a job, further jobs can add no verdict and no cause."""
-        if len(self._patch.hunks) > 1 or self._request.intents:
-            self._train([*own, *usual], always=own)
-            return False
-        usual = sorted(usual, key=lambda each: (each.job.precision != "fp32", each.cost))
-        done, size = 0, max(_FIRST_JOBS, self._base.room())
-        while True:
-            first = [] if done else own
-            self._train([*first, *usual[done : done + size]], always=first)
-            done, size = done + size, 2 * size
-            if not usual[done:]:
-                return False
-            clear = any(pair.distance >= _CLEAR_DISTANCE for pair in self._with("differs"))
-            if clear and all(line.state != "missed" for line in self._lines()):
-                self._measure_bands()
-                if self._with("changed"):
-                    left = len(usual[done:])
-                    self._diff.notes.append(f"that settles it, so {left} more jobs were not tried")
+        self._train(own, always=own)
+        may_settle = len(self._patch.hunks) == 1 and not self._request.intents
+        size = max(_FIRST_JOBS, self._base.room()) if may_settle else sys.maxsize
+        for jobs in rounds:
+            waiting = sorted(jobs, key=lambda each: (each.job.precision != "fp32", each.cost))
+            while waiting:
+                self._train(waiting[:size])
+                waiting, size = waiting[size:], 2 * size
+                if may_settle and self._is_settled():
+                    self._diff.notes.append("that settles it, so the other jobs were not tried")
                     return True
+        return False
+
+    def _is_settled(self) -> bool:
+        clear = any(pair.distance >= _CLEAR_DISTANCE for pair in self._with("differs"))
+        if clear and all(line.state != "missed" for line in self._lines()):
+            self._measure_bands()
+        return bool(self._with("changed"))
 
     def _train(
         self, candidates: Iterable[Candidate], always: Sequence[Candidate] = (), halvings: int = 0

@@ -78,6 +78,7 @@ def summary_rows(diff: Diff) -> list[Row]:
     )
     counts = Counter(_WORDS.get(job.outcome, job.outcome) for job in diff.jobs)
     counts["out of the change's reach"] = len(diff.unaffected)
+    counts["left to --all"] = diff.spared
     counts["not run"] = len(diff.skipped)
     tally = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     rows.append(("jobs", f"{tally} ({diff.device})"))
@@ -183,6 +184,7 @@ def diff_fields(diff: Diff) -> dict[str, Any]:
             for job in diff.jobs
         ],
         "unaffected": diff.unaffected,
+        "spared": diff.spared,
         "skipped": diff.skipped,
         "culprits": diff.culprits,
         "causes": [

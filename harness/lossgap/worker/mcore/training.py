@@ -27,7 +27,7 @@ from lossgap.worker.mcore.own_groups import own_groups_advice
 from lossgap.worker.mcore.recorder import Recorder
 from lossgap.worker.mcore.submodules import Submodules
 from lossgap.worker.process import context
-from lossgap.worker.process.preloading import forget_tokenizers
+from lossgap.worker.process.preloading import forget_tokenizers, without_transformers
 from lossgap.worker.record.pieces import Placed
 
 
@@ -85,6 +85,8 @@ def train(
     adapted = fsdp.on_a_cpu() if job.sharded and me.device == "cpu" else []
     setup = Around("megatron.training.training:setup_model_and_optimizer", start_from_our_weights)
     probe = Around("megatron.training.training:pretrain", recorder.probe_afterwards)
+    if "tokenizer-type" not in job.flags:
+        adapted.append(Around("megatron.training.training:save_checkpoint", _save_quickly))
     own = [around for name in job.advice for around in named_advice(name)]
     try:
         with (
@@ -104,6 +106,11 @@ def train(
         "config": config,
         "graph_replays": recorder.graph_replays,
     }
+
+
+def _save_quickly(save: Callable[[], Any]) -> Any:
+    with without_transformers():
+        return save()
 
 
 @contextmanager

@@ -35,6 +35,11 @@ class Parent:
         signal.signal(signal.SIGTERM, lambda *_: self._quit())
         end_with_parent(os.getppid(), signal.SIGTERM)
         self._warm = warm
+        if device == "cpu":
+            # Gloo's thread spins on a lock whose holder it has just preempted. Under this policy
+            # a waking thread preempts none. Some sandboxes refuse it.
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         if os.environ.get(protocol.ENGINE_VARIABLE):
             self._rank_main = lookup(protocol.TRAIN_REFERENCE)
             gc.freeze()

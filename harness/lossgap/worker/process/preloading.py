@@ -42,7 +42,7 @@ def preload(device: str, stop_at: str | None) -> str | None:
         if module == stop_at:
             break
         asking = device == "cuda" and module != "torch"
-        hiding = _without_transformers() if module == _TOKENIZERS else nullcontext()
+        hiding = without_transformers() if module == _TOKENIZERS else nullcontext()
         with _query_gpu_in_subprocess() if asking else nullcontext(), hiding:
             try:
                 import_target(device, module)
@@ -73,8 +73,8 @@ def forget_tokenizers() -> None:
 
 
 @contextmanager
-def _without_transformers() -> Iterator[None]:
-    """Megatron's tokenizers import it where it is installed, for seconds, and our jobs use none."""
+def without_transformers() -> Iterator[None]:
+    """Megatron imports it where it is installed, for seconds, though our jobs make no use of it."""
     hidden = sys.modules.setdefault("transformers", None) is None  # type: ignore[arg-type]
     try:
         yield
