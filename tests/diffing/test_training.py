@@ -194,4 +194,4 @@ def test_one_hunk_that_has_changed_a_job_spares_the_others(lossgap_session, fork
         found = run_diff(lossgap_session, head, Request())
     assert (found.verdict, [culprit.lines for culprit in found.culprits]) == ("changed", [[line]])
     assert len(found.jobs) <= max(4, lossgap_session.room())
-    assert "more jobs were not tried" in diff_text(found)
+    assert "other jobs were not tried" in diff_text(found)

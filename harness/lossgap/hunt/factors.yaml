@@ -327,8 +327,9 @@ variations:
     router-cudagraph:
       needs: [cuda, transformer-engine]
       with: [long, hybrid-moe]
+      # The unfused all-to-all dispatcher has a fault of its own: cudagraph-permutation-index.
       flags: {cuda-graph-impl: local, cuda-graph-modules: [moe_router, moe_preprocess],
-              te-rng-tracker: true}
+              te-rng-tracker: true, moe-permute-fusion: true}
     te-cudagraph:
       needs: [cuda, transformer-engine]
       with: [long]

@@ -4,6 +4,10 @@ import pytest
 from lossgap.errors import BadInput
 from lossgap.traces.readers import read_run
 from run_files import REAL, points, write
+
+# Not needed where only the GPU tests run.
+pytest.importorskip("tensorboardX")
+
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.proto.tensor_pb2 import TensorProto

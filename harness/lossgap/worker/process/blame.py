@@ -37,6 +37,8 @@ _OPTIONAL = {
     "wandb": "wandb",
 }
 _LACKING = re.compile(r"install|requir|availab|import|no module|not found|\bHAVE_", re.IGNORECASE)
+# A kernel's fault is raised by whichever call next waits for the device, often the recorder's.
+_LATE = re.compile(r"CUDA error: (device-side assert|an illegal memory access|misaligned address)")
 _MOST_FRAMES = 4
 _MOST_DETAIL = 50_000
 
@@ -81,6 +83,8 @@ def own_error(error: BaseException, *, probing: bool) -> LossgapError | None:
         return CannotRun(f"needs the package {package}, which is not here: {message_of(error)}")
     if package := _missing_module(error):
         return LossgapError(f"the job imports {package}, which is not installed")
+    if _LATE.search(str(error)):
+        return None
     callers = (frame for frame in reversed(_frames(error)) if not _is_transparent(frame, probing))
     frame = next(callers, None)
     if frame is None or not Path(frame.filename).is_relative_to(_PACKAGE):

@@ -1,0 +1,15 @@
+# Row 2 of NVIDIA/Megatron-LM#7452. core/models/gpt/gpt_model.py:997.
+format: 1
+summary: A model that gathers its logits computes the same loss from its labels.
+job:
+  base: hunt-dense
+  ranks: 2
+  arguments: {GPTModel.parallel_output: false}
+  flags: {tensor-model-parallel-size: 2}
+reference:
+  base: hunt-dense
+symptom: {tensor: lm loss, by_step: 1}
+known_failures:
+  - reason: The vocabulary-parallel loss takes the gathered logits for one rank's part.
+    releases: ">=0.21"
+    device: cpu

@@ -1,0 +1,17 @@
+# training/models/gpt.py:107 passes no pp_rank.
+format: 1
+summary: Each stage of the model's own pipeline group gets its own kinds of layer.
+job:
+  base: hunt-moe
+  ranks: 2
+  groups: own
+  flags: {moe-layer-freq: 2, pipeline-model-parallel-size: 2}
+reference:
+  ranks: 1
+  groups: global
+  flags: {pipeline-model-parallel-size: null}
+symptom: {tensor: "activation/*", by_step: 1}
+known_failures:
+  - reason: The builder picks a stage's layer specs by the rank in parallel_state.
+    releases: ">=0.21"
+    device: cpu

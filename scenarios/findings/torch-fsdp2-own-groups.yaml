@@ -1,0 +1,17 @@
+# training/models/dist_utils.py passes the wrapper no process_group.
+format: 1
+summary: torch FSDP2 reduces over the model's own data-parallel group.
+job:
+  base: hunt-dense
+  ranks: 2
+  groups: own
+  flags: {use-torch-fsdp2: true}
+reference:
+  ranks: 1
+  groups: global
+  flags: {use-torch-fsdp2: null}
+symptom: {tensor: "grad/*", by_step: 1}
+known_failures:
+  - reason: The wrapper takes its group from parallel_state.
+    releases: ">=0.21"
+    device: cpu
