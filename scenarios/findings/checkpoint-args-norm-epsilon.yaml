@@ -1,6 +1,6 @@
-# training/checkpointing.py:2637 lists what is restored.
 format: 1
 summary: With --use-checkpoint-args, the norms keep their epsilon.
+fix: checkpoint-args
 job:
   base: hunt-dense
   flags: {norm-epsilon: 1e-6}

@@ -1,7 +1,6 @@
-# training/checkpointing.py:2637 lists what is restored. So too --softmax-type and
-# --moe-shared-expert-gate; MLA and --attention-output-gate fail to load.
 format: 1
 summary: With --use-checkpoint-args, the model keeps its query and key norms.
+fix: checkpoint-args
 job:
   base: hunt-dense
   flags: {qk-layernorm: true}

@@ -1,6 +1,6 @@
-# Row 2 of NVIDIA/Megatron-LM#7452. core/models/gpt/gpt_model.py:997.
 format: 1
 summary: A model that gathers its logits computes the same loss from its labels.
+fix: gathered-logits-loss
 job:
   base: hunt-dense
   ranks: 2

@@ -1,6 +1,6 @@
-# NVIDIA/Megatron-LM#737 and #7464. core/ops/loss/cross_entropy.py:261 and :278.
 format: 1
 summary: Label smoothing on two tensor-parallel ranks meets its formula.
+fix: label-smoothing-tensor-parallel
 job:
   base: hunt-dense
   ranks: 2

@@ -1,6 +1,6 @@
-# training/models/gpt.py:107 passes no pp_rank.
 format: 1
 summary: Each stage of the model's own pipeline group gets its own kinds of layer.
+fix: moe-layer-pattern-own-groups
 job:
   base: hunt-moe
   ranks: 2

@@ -1,6 +1,6 @@
-# core/transformer/transformer_block.py:90 and transformer_layer.py:86 drop their `pp_rank`.
 format: 1
 summary: A pipeline layout follows the model's own process groups.
+fix: pipeline-layout-own-groups
 job:
   base: hunt-dense
   ranks: 2

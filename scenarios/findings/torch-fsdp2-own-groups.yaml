@@ -1,6 +1,6 @@
-# training/models/dist_utils.py passes the wrapper no process_group.
 format: 1
 summary: torch FSDP2 reduces over the model's own data-parallel group.
+fix: torch-fsdp2-own-groups
 job:
   base: hunt-dense
   ranks: 2

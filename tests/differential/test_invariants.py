@@ -5,6 +5,7 @@ import json
 import pytest
 from harness_support import SUPPORT, lossgap
 from lossgap.differential.judging import Policy, Side, judge, judge_alone
+from lossgap.errors import LossgapError
 from lossgap.jobs.loading import base_job, vary
 from lossgap.launch.runs import Run
 from lossgap.report.terminal import counts_text
@@ -92,6 +93,11 @@ def test_an_unknown_optimizer_is_said_to_be_unchecked(lossgap_session):
     assert "invariant/update" not in found.compared
     assert found.compared["invariant/moves"]
     assert counts_text(found) == "6 invariants; not checked: update"
+
+
+def test_a_tensor_of_an_unknown_type_is_an_error_that_names_it(lossgap_session):
+    with pytest.raises(LossgapError, match=r"buffer/decoder\.opaque, which is a Opaque"):
+        side(lossgap_session, "OPAQUE_BUFFER").trace()
 
 
 def test_a_waived_invariant_is_said_to_be_unchecked(lossgap_session):

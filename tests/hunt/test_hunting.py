@@ -8,7 +8,7 @@ from harness_support import SUPPORT, lossgap
 from lossgap.hunt.dependences import measure_dependence
 from lossgap.hunt.explaining import Explainer
 from lossgap.hunt.factors import load_factors
-from lossgap.hunt.findings import scenario_text
+from lossgap.hunt.findings import Finding, scenario_text
 from lossgap.hunt.hunting import Hunt
 from lossgap.hunt.log import Entry
 from lossgap.hunt.space import Space
@@ -144,6 +144,18 @@ def test_transformers_finds_what_moves_both_sides(lossgap_session, tmp_path):
     assert finding.case == {"moe", "aux-loss"}
     (tmp_path / "found.yaml").write_text(scenario_text(finding))
     assert load_scenario(tmp_path / "found.yaml").reference == finding.jobs[1]
+
+
+def test_a_replay_finds_a_race_that_stays_within_the_noise(lossgap_session, tmp_path):
+    (tmp_path / "own.yaml").write_text("job: {advice: ['hunt_faults:RACE_WITH_OVERLAP']}")
+    factors = load_factors([tmp_path / "own.yaml"])
+    factors.paths, space = (str(SUPPORT),), Space(factors, device="cpu", most_ranks=1)
+    trials, case = Trials(lossgap_session, space, math.inf), frozenset({"overlapped-reduce"})
+    assert trials.screen(frozenset({"recompute-all"})).kind == "held"
+    comparison = trials.screen(case).comparison
+    assert [each.invariant for each in comparison.differences] == ["replay"]
+    (tmp_path / "found.yaml").write_text(scenario_text(Finding(space, case, comparison, 1)))
+    assert load_scenario(tmp_path / "found.yaml").demands.invariants == {"replay": True}
 
 
 def test_findings_are_written_as_scenarios_and_issues(hunt, tmp_path):

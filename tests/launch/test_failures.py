@@ -52,9 +52,11 @@ def test_a_stopped_update_leaves_no_process_and_the_old_golden(tmp_path, how, co
                 assert launcher.poll() is None
                 time.sleep(0.1)
             started = launcher.children(recursive=True)
-        finally:
             launcher.send_signal(how)
-        assert launcher.wait(60) == code
+            assert launcher.wait(60) == code
+        finally:
+            if launcher.poll() is None:
+                launcher.kill()
     assert len(started) == 3
     assert still_running(started) == []
     assert [path.read_text() for path in (tmp_path / "golden").iterdir()] == ["old"]

@@ -213,3 +213,23 @@ def _with_a_decay_rate(build, self):
 
 # No fault: a vector that is named as one of Mamba's, whose own layers need a GPU.
 DECAY_RATE = Around("megatron.core.models.gpt.gpt_model:GPTModel.__init__", _with_a_decay_rate)
+
+
+def _with_an_opaque_buffer(set_up):
+    import torch
+    from megatron.core.utils import unwrap_model
+
+    class Opaque(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, operation, types, args=(), kwargs=None):
+            raise NotImplementedError
+
+    built = set_up()
+    decoder = unwrap_model(built[0][0]).decoder
+    decoder.register_buffer("opaque", torch.Tensor._make_wrapper_subclass(Opaque, (2,)))
+    return built
+
+
+OPAQUE_BUFFER = Around(
+    "megatron.training.training:setup_model_and_optimizer", _with_an_opaque_buffer
+)

@@ -34,3 +34,19 @@ def _scale_the_loss(loss):
 WRONG_AUX_LOSS = Around(
     "megatron.core.transformer.moe.router:switch_load_balancing_loss_func", _scale_the_loss
 )
+
+
+def _race(train_step, model):
+    import os
+
+    from megatron.training import get_args
+
+    if get_args().overlap_grad_reduce:
+        # One rounding step in some of the elements, which differ from run to run.
+        weight = model[0].module.decoder.final_layernorm.weight
+        chosen = weight.new_tensor([byte % 2 for byte in os.urandom(len(weight))])
+        weight.register_hook(lambda grad: grad * (1 + 2.0**-23 * chosen))
+    return train_step()
+
+
+RACE_WITH_OVERLAP = Around(TRAIN_STEP, _race)

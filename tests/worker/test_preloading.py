@@ -1,7 +1,9 @@
 import subprocess
 import sys
 
+import psutil
 import pytest
+from harness_support import SUPPORT
 from lossgap.launch.protocol import Task
 
 # As torch does it: the first question starts CUDA, which asks again; a fork cannot use it after.
@@ -31,7 +33,8 @@ def test_asking_about_the_gpu_starts_nothing_in_the_parent():
 
 @pytest.mark.gpu
 def test_the_parent_keeps_the_whole_target_warm(lossgap_gpu_session):
-    assert not lossgap_gpu_session.execute(Task(call="os:getpid"), "task").failure
-    logs = [log.read_text() for log in lossgap_gpu_session.folder.glob("parent-*.log")]
-    assert logs
-    assert "megatron.training.training started CUDA" not in "".join(logs)
+    # Of this task's parent: that of a job with flash-linear-attention has to stay cold.
+    task = Task(call="leaking:whereabouts", paths=(str(SUPPORT),), repeat=7)
+    parent = lossgap_gpu_session.execute(task, "task").reports[0].value["parent"]
+    # A parent that has started CUDA begins again, and is told before which module to stop.
+    assert psutil.Process(parent).cmdline()[-1] == "warm"

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from lossgap.hunt.oracles import Oracle, jobs_for
+from lossgap.hunt.oracles import Oracle, demands_of, jobs_for
 from lossgap.hunt.space import Case, Space
 from lossgap.jobs.changes import flag_changes
 from lossgap.jobs.schema import Flags, Job, digest
@@ -93,6 +93,7 @@ def scenario_text(finding: Finding) -> str:
         "needs": list(dict.fromkeys(need for level in levels for need in level.needs)),
         "job": keys_from_base(_BASE, job),
         "reference": keys_between(job, reference, _BASE),
+        "invariants": demands_of(job).invariants,
         "symptom": finding.symptom,
     }
     return yaml_text({key: value for key, value in fields.items() if value})

@@ -8,8 +8,13 @@ from lossgap.errors import BadInput
 from lossgap.families.planning import plan_of
 from lossgap.hunt.space import Case, Space
 from lossgap.jobs.schema import Job
+from lossgap.jobs.variations import matching
+from lossgap.verdicts.tensors.demands import Demands
 
 Oracle = Literal["layout", "transformers"]
+
+# With these, work runs on other streams or threads.
+_CONCURRENT = "*overlap* *offload* *fsdp* delay-wgrad-compute cuda-graph-impl"
 
 
 def jobs_for(space: Space, case: Case, oracle: Oracle) -> tuple[Job, Job] | None:
@@ -26,6 +31,13 @@ def jobs_for(space: Space, case: Case, oracle: Oracle) -> tuple[Job, Job] | None
             part = grown
     job = _first_step(space.job(part))
     return (job, replace(job, engine="transformers")) if _can_express(job) else None
+
+
+def demands_of(job: Job) -> Demands:
+    """A race can stay within the noise, so a job that may have one is replayed."""
+    concurrent = any(job.flags[name] for name in matching(job.flags, _CONCURRENT))
+    promised = job.flags.get("deterministic-mode", True)
+    return Demands(invariants={"replay": True} if concurrent and promised else {})
 
 
 def _first_step(job: Job) -> Job:

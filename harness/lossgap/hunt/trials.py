@@ -5,6 +5,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 
 from lossgap.differential.judging import NeverReplayed, Policy, Side, judge
 from lossgap.errors import BadInput, CannotRun
-from lossgap.hunt.oracles import Oracle, jobs_for
+from lossgap.hunt.oracles import Oracle, demands_of, jobs_for
 from lossgap.hunt.space import Case, Space
 from lossgap.jobs.schema import Job
 from lossgap.launch import machine
@@ -110,9 +111,10 @@ class Trials:
 
     def _judge(self, job: Job, reference: Job, confirming: bool) -> Outcome:
         paths = self._space.factors.paths
+        run = partial(Run, repeat=int(confirming), paths=paths)
         sides = [
-            Side(self._session, Run(each, repeat=int(confirming), paths=paths), label)
-            for each, label in ((job, "case"), (reference, "reference"))
+            Side(self._session, run(job, demands=demands_of(job)), "case"),
+            Side(self._session, run(reference), "reference"),
         ]
         judged = judge(sides[0], sides[1], Policy(screening=not confirming))
         comparison = judged.comparison

@@ -55,9 +55,11 @@ class Runner:
         """They run beside the other tests, as far as the machine has room."""
         if device not in self._threads:
             self._background[device] = self.session_or_skip(device).in_background()
-            self._threads[device] = ThreadPoolExecutor(max(1, slots.slot_count(device) // 2))
+            # On a GPU a scenario often waits for an import, or for its reference on the CPU.
+            threads = slots.slot_count(device) // (2 if device == "cpu" else 1)
+            self._threads[device] = ThreadPoolExecutor(max(1, threads))
         required, exact = self._options.lossgap_require, self._options.lossgap_exact
-        for scenario in scenarios:
+        for scenario in sorted(scenarios, key=lambda each: not _compiles_kernels(each)):
             if (scenario.path, device) not in self._started:
                 self._started[scenario.path, device] = self._threads[device].submit(
                     run_scenario, self._background[device], scenario, required=required, exact=exact
@@ -91,3 +93,8 @@ class Runner:
             session.close()
         for threads in self._threads.values():
             threads.shutdown(cancel_futures=True)
+
+
+def _compiles_kernels(scenario: Scenario) -> bool:
+    """Started last, such a scenario would hold up the end."""
+    return bool({"flash-linear-attention", "mamba-ssm"} & set(scenario.needs))

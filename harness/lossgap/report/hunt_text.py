@@ -38,6 +38,7 @@ def hunt_text(hunt: Hunt, folder: Path) -> str:
         + rows_text(
             [
                 *(row for row in finding_rows(hunt, finding) if row[0] != "details"),
+                ("proof", "unproved: no fix has been tried"),
                 ("report", str(folder / "findings" / f"{finding.name}.md")),
                 ("rerun", rerun_command(hunt, scenario_file(finding, folder))),
             ]

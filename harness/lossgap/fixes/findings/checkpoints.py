@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from lossgap.fixes.findings import UNREPORTED
 from lossgap.fixes.model import Fix
 from lossgap.patching import Around
 
@@ -31,7 +32,23 @@ def drop_the_unused_output_weight(set_up: Callable[[], None], model: Any) -> Non
     set_up()
 
 
+def restore_the_norms(load: Callable[[], Any]) -> Any:
+    loaded = load()
+    if isinstance(loaded, tuple):
+        args, saved = loaded
+        for name in ("layernorm_epsilon", "norm_epsilon", "qk_layernorm"):
+            if hasattr(saved, name):
+                setattr(args, name, getattr(saved, name))
+    return loaded
+
+
 FIXES = [
+    Fix(
+        name="checkpoint-args",
+        upstream=UNREPORTED,
+        on=[Around("megatron.training.checkpointing:load_args_from_checkpoint", restore_the_norms)],
+        proposed=True,
+    ),
     Fix(
         name="legacy-checkpoint-expert-shards",
         upstream="NVIDIA/Megatron-LM#1719",
