@@ -12,7 +12,7 @@ job:
     moe-token-dispatcher-type: alltoall
     moe-shared-expert-overlap: true
     recompute-granularity: selective
-    recompute-modules: [core_attn, layernorm]
+    recompute-modules: [core_attn]
     optimizer: sgd
     lr: 0.1
     lr-decay-style: WSD

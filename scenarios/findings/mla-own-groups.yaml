@@ -6,13 +6,11 @@ job:
   ranks: 2
   groups: own
   flags: {multi-latent-attention: true, q-lora-rank: 16, kv-lora-rank: 16, qk-head-dim: 8,
-          qk-pos-emb-head-dim: 4, v-head-dim: 8, rope-type: rope, tensor-model-parallel-size: 2,
-          # Without it, mla-tensor-parallel would show too.
-          sequence-parallel: true}
+          qk-pos-emb-head-dim: 4, v-head-dim: 8, rope-type: rope, tensor-model-parallel-size: 2}
 reference:
   ranks: 1
   groups: global
-  flags: {tensor-model-parallel-size: null, sequence-parallel: null}
+  flags: {tensor-model-parallel-size: null}
 symptom: {error: RuntimeError, text: split_with_sizes}
 known_failures:
   - reason: The down projections are gathered over the group of parallel_state.

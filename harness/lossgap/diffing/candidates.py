@@ -1,7 +1,7 @@
 """The jobs that a diff trains: those of scenarios, and mixes of the hunt's factors."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -175,25 +175,35 @@ class Mixer:
         builtin = load_factors().levels.items()
         usual = {name: level for name, level in builtin if self.factors.levels.get(name) == level}
         covered = {name for name, level in usual.items() if any(_has(job, level) for job in jobs)}
+        # A level that BASE cannot train must not spoil more mixes than its own.
+        sound = set(covered) if jobs else None
         for level in sorted(self._shuffled(self.space.levels, "first"), key=self._is_coarse):
             if level not in covered:
                 alike = (
                     n for n in self.space.levels if self._is_coarse(n) == self._is_coarse(level)
                 )
                 fresh = self._shuffled(set(alike) - covered, level)
-                if level in (case := self.mixed([level, *fresh], level, thrifty=True)):
+                if level in (case := self.mixed([level, *fresh], level, sound, thrifty=True)):
                     cases.append(case)
                     covered |= case
         return [self.candidate(case) for case in cases]
 
-    def mixed(self, wanted: Sequence[str], seed: str, *, thrifty: bool = False) -> Case:
-        """As many of the wanted levels as go together, in their order, and then some others.
+    def mixed(
+        self,
+        wanted: Sequence[str],
+        seed: str,
+        fillers: Collection[str] | None = None,
+        *,
+        thrifty: bool = False,
+    ) -> Case:
+        """As many of the wanted levels as go together, in their order, and then some `fillers`.
 
         A `thrifty` mix has two ranks, unless its first level needs more.
         """
         levels = self.factors.levels
         # A restart doubles the cost.
         others = (n for n in self.space.levels if not (self._is_coarse(n) or levels[n].resume))
+        others = (n for n in others if fillers is None or n in fillers)
         case: Case = frozenset()
         most = _MOST_RANKS
         for level in (*wanted, *self._shuffled(others, seed)):

@@ -11,6 +11,7 @@ from pathlib import Path
 from lossgap.diffing.hunks import Hunk, Patch
 from lossgap.diffing.minimising import minimise
 from lossgap.diffing.results import Culprit
+from lossgap.launch.machine import cores
 from lossgap.launch.session import Session
 from lossgap.targets.model import Target, read_sources
 
@@ -80,7 +81,8 @@ class Narrowing:
             self.close(keep=[applied, smallest])
             return found
 
-        at_once = min(self._head.room(), _MOST_AT_ONCE)
+        # A try that an earlier one makes needless still costs the core of its import.
+        at_once = min(self._head.room(), cores(), _MOST_AT_ONCE)
         for suspects in ([hunk for hunk in among if hunk in likely], among):
             if len(suspects) > MOST_SUSPECTS:
                 return [], f"{len(suspects)} hunks are too many; `lossgap bisect` finds the commit"

@@ -5,6 +5,7 @@ from typing import Any
 from unittest import mock
 
 from lossgap.fixes.findings import UNREPORTED
+from lossgap.fixes.findings.parallelism import sum_the_rotary_gradient
 from lossgap.fixes.model import Fix
 from lossgap.patching import Around
 
@@ -80,7 +81,11 @@ FIXES = [
     Fix(
         name="mla-own-groups",
         upstream=UNREPORTED,
-        on=[Around(f"{_MLA}.get_query_key_value_tensors", gather_over_own_group)],
+        on=[
+            Around(f"{_MLA}.get_query_key_value_tensors", gather_over_own_group),
+            # Any job that shows this fault shows mla-tensor-parallel too.
+            Around(f"{_MLA}._qkv_down_projection", sum_the_rotary_gradient),
+        ],
         proposed=True,
     ),
     Fix(

@@ -45,6 +45,8 @@ class Parent:
             gc.freeze()
         elif warm:
             note_files()
+            # Imports make a million objects and next to no garbage.
+            gc.disable()
             try:
                 culprit = preload(device, stop_at)
             except LossgapError as error:
@@ -56,6 +58,7 @@ class Parent:
                 os.execv(sys.executable, [*sys.orig_argv[:3], device, "warm", culprit])
             # Keeps the collector from copying the imported modules' pages in every rank.
             gc.freeze()
+            gc.enable()
         self._tell(ready=True)
         pending = b""
         while True:
