@@ -14,4 +14,3 @@ symptom: {tensor: "activation/*", by_step: 2}
 known_failures:
   - reason: The epsilon is not restored, and falls back to 1e-5.
     releases: ">=0.21"
-    device: cpu

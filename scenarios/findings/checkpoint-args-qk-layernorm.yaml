@@ -14,4 +14,3 @@ symptom: {tensor: "activation/*", by_step: 2}
 known_failures:
   - reason: The flag is not restored, and the checkpoint loads without those weights.
     releases: ">=0.21"
-    device: cpu

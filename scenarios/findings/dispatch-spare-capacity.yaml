@@ -14,4 +14,3 @@ reference:
 symptom: {error: RuntimeError, text: is invalid for input of size}
 known_failures:
   - reason: The dispatcher expects more rows for each expert than there are tokens.
-    device: cpu

@@ -1,6 +1,8 @@
 format: 1
 summary: Experts with biases train without expert or tensor parallelism.
 fix: expert-linear-bias-in-place
+skip_on:
+  cuda: with Transformer Engine, Megatron builds its experts from another class
 job:
   base: hunt-moe
   flags:

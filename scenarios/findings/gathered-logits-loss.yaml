@@ -12,4 +12,3 @@ symptom: {tensor: lm loss, by_step: 1}
 known_failures:
   - reason: The vocabulary-parallel loss takes the gathered logits for one rank's part.
     releases: ">=0.21"
-    device: cpu

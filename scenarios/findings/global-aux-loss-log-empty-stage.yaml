@@ -21,4 +21,3 @@ symptom: {tensor: logged global_load_balancing_loss, by_step: 1}
 known_failures:
   - reason: That stage has no group to sum over.
     releases: ">=0.21"
-    device: cpu

@@ -18,4 +18,3 @@ symptom: {tensor: "grad/mtp.*", by_step: 1}
 known_failures:
   - reason: The router's running counts meet the depths in reverse order when they are recomputed.
     releases: ">=0.21"
-    device: cpu

@@ -14,4 +14,3 @@ symptom: {tensor: "grad/*", by_step: 1, also: [lm loss]}
 known_failures:
   - reason: The smoothing takes a rank's part of the vocabulary for the whole.
     releases: ">=0.21"
-    device: cpu

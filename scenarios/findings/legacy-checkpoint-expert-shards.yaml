@@ -18,4 +18,3 @@ symptom: {tensor: "activation/*", by_step: 2}
 known_failures:
   - reason: The file's name has no expert-tensor rank.
     releases: ">=0.21"
-    device: cpu

@@ -20,4 +20,3 @@ symptom: {tensor: logged params norm, by_step: 1}
 known_failures:
   - reason: The norm reads weights that have not been gathered yet.
     releases: ">=0.21"
-    device: cpu

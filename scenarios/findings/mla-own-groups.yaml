@@ -6,7 +6,8 @@ job:
   ranks: 2
   groups: own
   flags: {multi-latent-attention: true, q-lora-rank: 16, kv-lora-rank: 16, qk-head-dim: 8,
-          qk-pos-emb-head-dim: 4, v-head-dim: 8, rope-type: rope, tensor-model-parallel-size: 2}
+          qk-pos-emb-head-dim: 4, v-head-dim: 8, rope-type: rope, no-rope-fusion: true,
+          tensor-model-parallel-size: 2}
 reference:
   ranks: 1
   groups: global

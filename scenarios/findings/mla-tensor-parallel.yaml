@@ -12,6 +12,7 @@ job:
     qk-pos-emb-head-dim: 4
     v-head-dim: 8
     rope-type: rope
+    no-rope-fusion: true
     tensor-model-parallel-size: 2
 reference:
   ranks: 1

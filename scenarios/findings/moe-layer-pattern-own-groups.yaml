@@ -14,4 +14,3 @@ symptom: {tensor: "activation/*", by_step: 1}
 known_failures:
   - reason: The builder picks a stage's layer specs by the rank in parallel_state.
     releases: ">=0.21"
-    device: cpu

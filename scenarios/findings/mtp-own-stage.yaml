@@ -19,4 +19,3 @@ symptom: {tensor: grad/embedding.word_embeddings.weight, by_step: 1}
 known_failures:
   - reason: Of a rank's two copies of the embedding, one is reduced.
     releases: ">=0.21"
-    device: cpu

@@ -21,4 +21,3 @@ symptom: {error: RuntimeError, text: must match the size}
 known_failures:
   - reason: Only the first stage scatters the mask.
     releases: ">=0.21"
-    device: cpu

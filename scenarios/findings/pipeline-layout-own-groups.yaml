@@ -12,4 +12,3 @@ symptom: {tensor: "activation/*", by_step: 1}
 known_failures:
   - reason: With a layout, the layers of a stage are chosen by the rank in parallel_state.
     releases: ">=0.21"
-    device: cpu

@@ -17,4 +17,3 @@ symptom: {error: AssertionError, text: dict_keys}
 known_failures:
   - reason: The last stage's checkpoint map asserts that it has no output weight.
     releases: ">=0.21"
-    device: cpu

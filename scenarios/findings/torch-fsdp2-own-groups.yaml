@@ -14,4 +14,3 @@ symptom: {tensor: "grad/*", by_step: 1}
 known_failures:
   - reason: The wrapper takes its group from parallel_state.
     releases: ">=0.21"
-    device: cpu

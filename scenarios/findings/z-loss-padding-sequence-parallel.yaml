@@ -13,4 +13,3 @@ symptom: {tensor: "grad/*.router.weight", by_step: 1}
 known_failures:
   - reason: Each rank averages the z-loss over the real tokens of its own part of the sequence.
     releases: ">=0.21"
-    device: cpu

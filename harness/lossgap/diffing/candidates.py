@@ -13,6 +13,7 @@ from lossgap.hunt.factors import Factors, Level, load_factors
 from lossgap.hunt.space import Case, Space
 from lossgap.jobs.schema import Job, digest
 from lossgap.jobs.variations import PARALLELISM, VARIATIONS, matching
+from lossgap.launch.environment import SET_BY_RANKS
 from lossgap.launch.options import Option
 from lossgap.launch.runs import Run
 from lossgap.launch.session import Session
@@ -30,6 +31,8 @@ _SIZES = (
 )
 # More would make fewer mixes, but Megatron would refuse more of them.
 _LEVELS_IN_A_MIX = 15
+# In launches: another import of Megatron, or compiling Mamba's kernels.
+_SLOW_START = 8
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,9 @@ class Candidate:
     @property
     def cost(self) -> tuple[int, int]:
         launches = self.job.ranks * (2 if self.job.resume else 1)
+        own_parent = self.job.needed_env.keys() - {*SET_BY_RANKS}
+        if own_parent or "M" in str(self.job.flags.get("hybrid-layer-pattern")):
+            launches += _SLOW_START
         return launches, len(self.job.flags)
 
 

@@ -192,7 +192,7 @@ class _Search:
         """Once the only hunk has changed a job, further jobs can add no verdict and no cause."""
         self._train(own, always=own)
         may_settle = len(self._patch.hunks) == 1 and not self._request.intents
-        size = max(_FIRST_JOBS, self._base.room()) if may_settle else sys.maxsize
+        size = max(_FIRST_JOBS, self._base.room() // 2) if may_settle else sys.maxsize
         for jobs in rounds:
             waiting = sorted(jobs, key=lambda each: (each.job.precision != "fp32", each.cost))
             while waiting:

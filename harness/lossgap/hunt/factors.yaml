@@ -75,7 +75,7 @@ models:
     one-query-group: {flags: {group-query-attention: true, num-query-groups: 1}}
     mla:
       flags: {multi-latent-attention: true, q-lora-rank: 16, kv-lora-rank: 16, qk-head-dim: 8,
-              qk-pos-emb-head-dim: 4, v-head-dim: 8, rope-type: rope}
+              qk-pos-emb-head-dim: 4, v-head-dim: 8, rope-type: rope, no-rope-fusion: true}
   query-norm:
     qk-norm: {flags: {qk-layernorm: true}}
   attention-variant:
