@@ -2,17 +2,25 @@
 
 import json
 import re
+from itertools import islice
 from xml.etree import ElementTree
 
 import pytest
 from harness_support import lossgap
+from lossgap.differential.judging import Side
+from lossgap.diffing import outcomes
+from lossgap.diffing.candidates import Mixer
+from lossgap.diffing.hunks import Patch
+from lossgap.diffing.reach import Line
 from lossgap.diffing.running import Request, run_diff
-from lossgap.diffing.trying import may_guess
+from lossgap.diffing.trying import Trier, may_guess
 from lossgap.files import cache_folder
+from lossgap.hunt.factors import load_factors
 from lossgap.launch.options import options_of
 from lossgap.report.diff_text import diff_text
 from lossgap.scenarios.loading import find_scenarios
 from lossgap.targets.resolving import resolve_target
+from lossgap.verdicts.tensors.noise import BrokenReference
 from repositories import Clone, copy_of
 
 CACHE = cache_folder("")
@@ -30,6 +38,11 @@ WRONG_GRADIENT = (ENTROPY, "-= softmax_update", "-= 0.9 * softmax_update")
 HARMLESS = (MLP, "        return output, output_bias", "        return 1 * output, output_bias")
 CRASH = (MLP, "        return output, output_bias", "        return output, output_bias, None")
 INFERENCE = (SAMPLING, "setattr(self, key, value)", "setattr(self, key, value or None)")
+UNTAGGED_EMBEDDING = (
+    CORE + "models/common/language_module/language_module.py",
+    "if (self.pre_process or getattr(self, 'mtp_process', False)) and",
+    "if self.pre_process and",
+)
 
 
 def edit(root, file, old, new):
@@ -93,6 +106,31 @@ def test_no_flag_is_guessed_that_starts_a_service_or_names_a_file(lossgap_sessio
     assert {"qk-layernorm", "moe-z-loss-coeff", "eval-iters", "weight-decay"} <= guessed
     services = "server|wandb|logger|otel|tensorboard|^rl-|-rl-|ft-package|inprocess|^save$|-dir$"
     assert [name for name in guessed if re.search(services, name)] == []
+
+
+def test_a_line_that_ran_is_tried_with_what_it_names_and_what_its_readers_need(
+    lossgap_session, fork
+):
+    line = edit(fork, *UNTAGGED_EMBEDDING)
+    patch = Patch(lossgap_session.target, resolve_target(str(fork)))
+    options = options_of(lossgap_session)
+    trier = Trier(patch, Mixer(load_factors(), lossgap_session, options), [options, options])
+    mixes = islice(trier.around([Line(patch.hunks[0], line, "executed")], []), 4)
+    wanted = {"mtp-num-layers", "pipeline-model-parallel-size", "decoupled-lr"}
+    assert any(wanted <= mix.job.flags.keys() for mix in mixes)
+
+
+@pytest.mark.parametrize(("steady", "verdict"), [(True, "inconclusive"), (False, "not-executed")])
+def test_a_job_whose_band_cannot_be_measured_is_set_aside(fork, diff, monkeypatch, steady, verdict):
+    def broken(side):
+        raise BrokenReference("cannot measure noise")
+
+    monkeypatch.setattr(Side, "noise", broken)
+    monkeypatch.setattr(outcomes, "repeats_its_bits", lambda side: steady)
+    edit(fork, *WRONG_SCALE)
+    found = diff()
+    assert (found.verdict, found.exit_code, found.jobs) == (verdict, 3, [])
+    assert "cannot measure noise" in found.skipped[0].reason
 
 
 def test_rounding_passes_unless_it_is_forbidden(fork, diff):

@@ -78,7 +78,9 @@ class Causes:
                 return pair, found
             elif self._exact:
                 return pair, dataclasses.replace(found, outcome="rounding")
-            elif (found := by_band(pair, measured=measured)).outcome in CHANGES:
+            elif isinstance(found := by_band(pair, measured=measured), Skipped):
+                self.notes.append(f"{found.name} may have another cause: {found.reason}")
+            elif found.outcome in CHANGES:
                 return pair, found
             measured = False
         return None

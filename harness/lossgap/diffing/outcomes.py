@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from lossgap.differential.judging import Policy, Side, judge
+from lossgap.differential.judging import Policy, Side, judge, repeats_its_bits
 from lossgap.diffing.attempts import Attempt, attempt
 from lossgap.diffing.candidates import Candidate
 from lossgap.diffing.results import JobResult, Outcome, Skipped
@@ -17,6 +17,7 @@ from lossgap.verdicts.model import Comparison, Verdict
 from lossgap.verdicts.tensors.comparing import compare_traces
 from lossgap.verdicts.tensors.distances import pairs
 from lossgap.verdicts.tensors.invariants import audit
+from lossgap.verdicts.tensors.noise import BrokenReference
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,18 @@ def by_bits(pair: Pair) -> JobResult | Skipped:
     return Skipped(name=name, reason=bits.reason)
 
 
-def by_band(pair: Pair, *, measured: bool) -> JobResult:
+def by_band(pair: Pair, *, measured: bool) -> JobResult | Skipped:
     """Unless `measured`, fixed limits may pass the job. What they do not pass is measured."""
+    try:
+        return _by_band(pair, measured)
+    except BrokenReference as error:
+        # Where BASE has a race, HEAD's other bits say nothing. Otherwise they are HEAD's doing.
+        name, steady = pair.candidate.name, repeats_its_bits(pair.original.side)
+        reason = f"on BASE, {error}" if steady else f"BASE does not repeat itself, and {error}"
+        return Skipped(name=name, reason=reason, unjudged=steady)
+
+
+def _by_band(pair: Pair, measured: bool) -> JobResult:
     if not measured and _holds(pair, screened := _judged(pair, False)):
         return pair.result("rounding", screened)
     comparison = _judged(pair := pair.checked(), True)

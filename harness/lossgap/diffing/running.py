@@ -123,9 +123,8 @@ class _Search:
                 raise CannotRun(f"no job trains on either target:{reasons}")
         elif not (settled or self._with("crashed")):
             self._try_guards()
-            if not request.scenarios and all(
-                r.outcome == "identical" for r in self._results.values()
-            ):
+            # What is mere rounding in these jobs may be a change in others.
+            if not (request.scenarios or self._shows_clearly()):
                 self._try_layouts()
 
     def judge(self) -> None:
@@ -203,9 +202,12 @@ class _Search:
                     return True
         return False
 
+    def _shows_clearly(self) -> bool:
+        far = any(pair.distance >= _CLEAR_DISTANCE for pair in self._with("differs"))
+        return far or any(job.outcome in CHANGES for job in self._results.values())
+
     def _is_settled(self) -> bool:
-        clear = any(pair.distance >= _CLEAR_DISTANCE for pair in self._with("differs"))
-        if clear and all(line.state != "missed" for line in self._lines()):
+        if self._shows_clearly() and all(line.state != "missed" for line in self._lines()):
             self._measure_bands()
         return bool(self._with("changed"))
 
@@ -344,6 +346,11 @@ class _Search:
             if changed and self._diff.intent_for(self._results[pair.candidate.name]):
                 continue
             result = by_band(pair, measured=pair is farthest[pair.candidate.job.precision])
+            if isinstance(result, Skipped):
+                self._diff.skipped.append(result)
+                del self._results[result.name]
+                self._seen = [job for job in self._seen if job[0] is not pair.candidate]
+                continue
             if result.outcome == "changed":
                 result = against_reference(pair, result)
             self._results[pair.candidate.name] = result

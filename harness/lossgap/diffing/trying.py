@@ -1,9 +1,10 @@
 """More jobs for a change: with the flags that guard its lines, and in the layouts it names."""
 
+import ast
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import islice, zip_longest
 
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from lossgap.diffing.guards import enclosing_guards, paths_to
 from lossgap.diffing.hunks import Patch
 from lossgap.diffing.reach import Coverage, Line
 from lossgap.diffing.settings import Settings, Solver
-from lossgap.diffing.sources import span
+from lossgap.diffing.sources import Function, span
 from lossgap.jobs.schema import Flags, Scalar
 from lossgap.launch.options import Option
 
@@ -28,6 +29,8 @@ _WORDS = {
     "documents": r"loss_mask|padding_mask|num_tokens",
     "restart": r"state_dict|checkpoint",
 }
+# A name that stands in more places is too common to say anything.
+_MOST_READERS = 40
 # The groups of Megatron's parser whose flags may be guessed. Others start servers and services.
 _GUESSED_GROUPS = re.compile(
     r"transformer|network size|regularization|training|learning rate|checkpointing|mixed precision"
@@ -80,7 +83,7 @@ class Trier:
         groups: dict[str, list[str]] = {}
         for name in mixer.space.levels:
             factor = mixer.factors.factor_of[name]
-            flags = (flag.removeprefix("no-").replace("-", "_") for flag in levels[name].flags)
+            flags = (f.removeprefix("no-").replace("-", "_") for f in (name, *levels[name].flags))
             spoken = factor in _WORDS and re.search(f"_({_WORDS[factor]})_", words)
             if spoken or any(f"_{flag}_" in words for flag in flags if flag != "bf16"):
                 groups.setdefault(factor, []).append(name)
@@ -96,14 +99,24 @@ class Trier:
             yield mixer.candidate(mixer.mixed(wanted, f"turn {turn}"))
 
     def _context(self, lines: Sequence[Line]) -> str:
-        """The changed lines as they were and as they are, their conditions and their functions."""
+        """The changed lines as they were and as they are, their conditions and their functions,
+        and the conditions under which the attributes that they set are read."""
         parts = []
         for hunk in dict.fromkeys(line.hunk for line in lines if line.hunk.is_python):
             source = self._patch.head[hunk.file]
             parts += [*self._patch.text(hunk), self._patch.scope(hunk)]
             for statement in filter(None, map(source.owners.get, hunk.lines[:1])):
                 parts += map(str, enclosing_guards(source, hunk.file, statement))
+                for name in _attributes_set_by(statement):
+                    parts += self._conditions_around(name)
         return " ".join(parts)
+
+    def _conditions_around(self, name: str) -> Iterator[str]:
+        tree = self._patch.head
+        places = tree.mentions(name)
+        for file, number in places if len(places) <= _MOST_READERS else ():
+            if statement := tree[file].owners.get(number):
+                yield from map(str, islice(enclosing_guards(tree[file], file, statement), 1))
 
     def _try(self, start: Candidate, settings: Settings) -> Try:
         have = start.job.flags
@@ -143,6 +156,11 @@ class Trier:
         levels = self._mixer.factors.levels
         usable = self._mixer.space.levels if value is not False else []
         return next((name for name in usable if _is_set(levels[name].flags.get(flag), value)), None)
+
+
+def _attributes_set_by(statement: ast.AST) -> set[str]:
+    nodes = () if isinstance(statement, Function | ast.ClassDef) else ast.walk(statement)
+    return {n.attr for n in nodes if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)}
 
 
 def may_guess(option: Option) -> bool:

@@ -19,11 +19,15 @@ _LOWEST_THRESHOLD = 4.0
 _Distances = dict[str, dict[int, float]]
 
 
+class BrokenReference(LossgapError):
+    """A run from which the band would come has crashed, or has a NaN."""
+
+
 def measure_noise(reference: Trace, reruns: Sequence[Trace]) -> Noise:
     """Scales are root mean squares; the threshold is twice the worst leave-one-out score."""
     for rerun in (reference, *reruns):
         if problem := rerun.failure or rerun.first_nonfinite():
-            raise LossgapError(f"cannot measure noise: a run of the reference broke ({problem})")
+            raise BrokenReference(f"cannot measure noise: a run of the reference broke ({problem})")
     runs = _without_rare_flips([list(pairs(rerun, reference)) for rerun in reruns])
     steps = [step.step for step in reference.steps]
     worst = max(
