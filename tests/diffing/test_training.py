@@ -115,7 +115,8 @@ def test_a_line_that_ran_is_tried_with_what_it_names_and_what_its_readers_need(
     patch = Patch(lossgap_session.target, resolve_target(str(fork)))
     options = options_of(lossgap_session)
     trier = Trier(patch, Mixer(load_factors(), lossgap_session, options), [options, options])
-    mixes = islice(trier.around([Line(patch.hunks[0], line, "executed")], []), 4)
+    levels = load_factors().levels
+    mixes = islice(trier.around([Line(patch.hunks[0], line, "executed")], [], levels), 4)
     wanted = {"mtp-num-layers", "pipeline-model-parallel-size", "decoupled-lr"}
     assert any(wanted <= mix.job.flags.keys() for mix in mixes)
 

@@ -168,6 +168,8 @@ class Mixer:
             or not known.issuperset(level.flags)
         ]
         self.space = self._space(factors.job)
+        builtin = load_factors().levels.items()
+        self._usual = {name: level for name, level in builtin if factors.levels.get(name) == level}
         # Low precision and dropout hide small changes.
         self._coarse = {
             name
@@ -178,9 +180,7 @@ class Mixer:
     def covering(self, jobs: Sequence[Job] = ()) -> list[Candidate]:
         """With the levels that none of the jobs has. BASE's runs serve every later change."""
         cases: list[Case] = []
-        builtin = load_factors().levels.items()
-        usual = {name: level for name, level in builtin if self.factors.levels.get(name) == level}
-        covered = {name for name, level in usual.items() if any(_has(job, level) for job in jobs)}
+        covered = set(self.levels_in(jobs))
         # A level that BASE cannot train must not spoil more mixes than its own.
         sound = set(covered) if jobs else None
         for level in sorted(self._shuffled(self.space.levels, "first"), key=self._is_coarse):
@@ -193,6 +193,19 @@ class Mixer:
                     cases.append(case)
                     covered |= case
         return [self.candidate(case) for case in cases]
+
+    def singly(self, trained: Iterable[Candidate]) -> list[Candidate]:
+        """Each level that no job has trained with, apart from those that may have spoilt it."""
+        had = self.levels_of(trained)
+        cases = (self.space.least_case(frozenset([n])) for n in self.space.levels if n not in had)
+        return [self.candidate(case) for case in dict.fromkeys(cases) if case]
+
+    def levels_in(self, jobs: Sequence[Job]) -> Case:
+        """Of the built-in ones. A user's level may differ from a job in a size that matters."""
+        return frozenset(n for n, level in self._usual.items() if any(_has(j, level) for j in jobs))
+
+    def levels_of(self, candidates: Iterable[Candidate]) -> Case:
+        return frozenset().union(*(each.case or self.levels_in([each.job]) for each in candidates))
 
     def mixed(
         self,
@@ -233,13 +246,6 @@ class Mixer:
         levels = self.space.ordered(case)
         name = "+".join(levels) if 0 < len(levels) < 4 else f"mix-{digest(levels)[:4]}"
         return Candidate(name, job, self.factors.paths, case=case, made_of=", ".join(levels))
-
-    def halves(self, case: Case) -> Iterator[Candidate]:
-        """Of a mix that BASE cannot train: most of its levels are not at fault."""
-        levels = self._shuffled(case, "halves")
-        for half in (levels[::2], levels[1::2]):
-            if (part := self.space.supplied_from(case, half)) and part != case:
-                yield self.candidate(part)
 
     def added_to(self, job: Job, levels: Sequence[str]) -> Job | None:
         space = self._space(job)

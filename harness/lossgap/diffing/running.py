@@ -35,7 +35,6 @@ TRIES = 12
 # A flag may uncover another condition behind it.
 _GUARD_ROUNDS = 3
 _MOST_LINES_TRIED = 150
-_MOST_HALVINGS = 1
 # The second has stand-ins for the jobs that BASE cannot train.
 _ROUNDS_OF_SCENARIOS = 2
 _FIRST_JOBS = 4
@@ -180,6 +179,7 @@ class _Search:
                 self._check_imports(min(chosen, key=lambda each: each.cost))
             yield chosen
         yield self._mixer.covering([candidate.job for candidate, *_ in self._seen])
+        yield self._mixer.singly(candidate for candidate, *_ in self._seen)
 
     def _check_imports(self, first: Candidate) -> None:
         self._train([first], always=[first])
@@ -211,9 +211,7 @@ class _Search:
             self._measure_bands()
         return bool(self._with("changed"))
 
-    def _train(
-        self, candidates: Iterable[Candidate], always: Sequence[Candidate] = (), halvings: int = 0
-    ) -> None:
+    def _train(self, candidates: Iterable[Candidate], always: Sequence[Candidate] = ()) -> None:
         """BASE's run shows whether the change can reach a job. Only then does HEAD train it."""
         new = []
         for candidate in candidates:
@@ -234,13 +232,8 @@ class _Search:
                 self._head_deadline = 0.0
             return base, head
 
-        halves: list[Candidate] = []
         for candidate, (base, head) in zip(new, self._base.each(both, new), strict=True):
             self._note(candidate, base, head)
-            if base.failure and (not head or head.failure) and halvings < _MOST_HALVINGS:
-                halves += self._mixer.halves(candidate.case)
-        if halves:
-            self._train(halves, halvings=halvings + 1)
 
     def _note(self, candidate: Candidate, base: Attempt, head: Attempt | None) -> None:
         if head is None:
@@ -300,11 +293,13 @@ class _Search:
         counts = [
             (candidate, sum(line.state == "executed" for line in self._reach.lines(base, head)))
             for candidate, base, head in self._seen
-            if candidate.case and candidate.name in self._results
+            if candidate.name in self._results
         ]
         most = max((count for _, count in counts), default=0)
         reaching = [candidate for candidate, count in counts if count == most]
-        self._train(islice(self._trier.around(executed, reaching), self._request.tries // 3))
+        sound = self._mixer.levels_of(candidate for candidate, *_ in self._seen)
+        mixes = self._trier.around(executed, reaching, sound)
+        self._train(islice(mixes, self._request.tries // 3))
 
     def _with(self, outcome: str) -> list[Pair]:
         names = (name for name, result in self._results.items() if result.outcome == outcome)

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 
@@ -76,27 +76,32 @@ class Trier:
                 for settings in self._solvers[side].settings_for(path):
                     yield self._try(start, settings)
 
-    def around(self, lines: Sequence[Line], reaching: Sequence[Candidate]) -> Iterator[Candidate]:
-        """A line that ran may matter only in some layout, so mix in the factors that it names."""
+    def around(
+        self, lines: Sequence[Line], reaching: Sequence[Candidate], sound: Collection[str]
+    ) -> Iterator[Candidate]:
+        """A line that ran may matter only in some layout, so mix in the factors that it names.
+
+        Only the `sound` levels are used, which some job has trained with.
+        """
         mixer, levels = self._mixer, self._mixer.factors.levels
         words = "_" + "_".join(re.findall(r"[a-z0-9]+", self._context(lines).lower())) + "_"
         groups: dict[str, list[str]] = {}
-        for name in mixer.space.levels:
+        for name in filter(sound.__contains__, mixer.space.levels):
             factor = mixer.factors.factor_of[name]
             flags = (f.removeprefix("no-").replace("-", "_") for f in (name, *levels[name].flags))
             spoken = factor in _WORDS and re.search(f"_({_WORDS[factor]})_", words)
             if spoken or any(f"_{flag}_" in words for flag in flags if flag != "bf16"):
                 groups.setdefault(factor, []).append(name)
-        cases = [job.case for job in reaching if job.case]
-        # What all the mixes that reach the lines have in common is likely needed to reach them.
+        cases = [mixer.levels_of([job]).intersection(mixer.space.levels) for job in reaching]
+        # What all the jobs that reach the lines have in common is likely needed to reach them.
         common = frozenset.intersection(*map(mixer.space.factors_of, cases)) if cases else ()
         for turn in range(len(levels) if groups else 0):
             start = mixer.space.ordered(cases[turn % len(cases)]) if cases else []
             needed = [name for name in start if mixer.factors.factor_of[name] in common]
             named = [group[turn % len(group)] for group in groups.values()]
             named = named[turn % len(named) :] + named[: turn % len(named)]
-            wanted = needed + named if len(cases) > 1 and turn % 2 else named + needed
-            yield mixer.candidate(mixer.mixed(wanted, f"turn {turn}"))
+            wanted = needed + named if turn % 2 else named + needed
+            yield mixer.candidate(mixer.mixed(wanted, f"turn {turn}", sound))
 
     def _context(self, lines: Sequence[Line]) -> str:
         """The changed lines as they were and as they are, their conditions and their functions,

@@ -88,4 +88,6 @@ def worker_env(
     env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     if device == "cpu":
         env["CUDA_VISIBLE_DEVICES"] = ""
+        # Some commits build an extension on import, for which torch needs a GPU or this.
+        env.setdefault("TORCH_CUDA_ARCH_LIST", "9.0")
     return env
