@@ -134,6 +134,37 @@ def test_a_job_whose_band_cannot_be_measured_is_set_aside(fork, diff, monkeypatc
     assert "cannot measure noise" in found.skipped[0].reason
 
 
+CRASHING_LAUNCHES = """
+import itertools, pathlib
+from lossgap import Around
+
+def _count(train):
+    for number in itertools.count(1):
+        try:
+            pathlib.Path(__file__).with_name(f"launch-{{number}}").mkdir()
+        except FileExistsError:
+            continue
+        assert number not in {}, "a race"
+        return train()
+
+RACE = Around("megatron.training.training:train", _count)
+"""
+
+
+@pytest.mark.parametrize(
+    ("launches", "verdict"),
+    [pytest.param({2}, "crashed", marks=pytest.mark.nightly), ({2, 3, 4}, "not-executed")],
+)
+def test_a_crash_by_chance_blames_no_hunk(lossgap_session, fork, tmp_path, launches, verdict):
+    edit(fork, *HARMLESS)
+    (tmp_path / "race.py").write_text(CRASHING_LAUNCHES.format(launches))
+    (tmp_path / "racy.yaml").write_text("job: {base: hunt-dense, advice: ['race:RACE']}")
+    with lossgap_session.on(resolve_target(str(fork))) as head:
+        request = Request(scenarios=find_scenarios([str(tmp_path / "racy.yaml")]))
+        found = run_diff(lossgap_session, head, request)
+    assert (found.verdict, found.culprits) == (verdict, [])
+
+
 def test_rounding_passes_unless_it_is_forbidden(fork, diff):
     line = edit(fork, *ROUNDED_SCALE)
     found, exact = diff(), diff(exact=True)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import get_args
 
 from lossgap.differential.judging import repeats_its_bits
@@ -39,6 +39,8 @@ _MOST_LINES_TRIED = 150
 _ROUNDS_OF_SCENARIOS = 2
 _FIRST_JOBS = 4
 _CLEAR_DISTANCE = 1e-3
+_RERUNS_OF_A_STRAY_CRASH = 5
+_STRAY = "the crash did not come again in a second run"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +124,7 @@ class _Search:
                 raise CannotRun(f"no job trains on either target:{reasons}")
         elif not (settled or self._with("crashed")):
             self._try_guards()
+            self._try_spared(usual)
             # What is mere rounding in these jobs may be a change in others.
             if not (request.scenarios or self._shows_clearly()):
                 self._try_layouts()
@@ -138,7 +141,9 @@ class _Search:
     def explain(self, narrowing: Narrowing) -> None:
         diff = self._diff
         differing = [job for job in diff.jobs if diff.counts(job) or job.outcome == "differs"]
-        if not differing:
+        # Copies would show such a crash by chance, and the wrong hunks be blamed.
+        differing = [job for job in differing if job.note != _STRAY]
+        if not (differing and diff.counts(differing[0])):
             return
         causes = Causes(self._patch, self._reach, narrowing, exact=diff.exact)
         for cause in causes.find([self._pairs[job.name] for job in differing], differing[0]):
@@ -281,6 +286,13 @@ class _Search:
             if not chosen or not (left := left - len(chosen)):
                 return
 
+    def _try_spared(self, builtin: list[Candidate]) -> None:
+        """A line may need two features in one job, such as a flag and padded data."""
+        near = len(self._results) > 1 and not self._shows_clearly()
+        if near and any(map(self._worth_trying, self._lines())):
+            self._train(builtin)
+            self._diff.spared = 0
+
     def _worth_trying(self, line: Line) -> bool:
         hopeless = line.reason or known_reason(self._patch, line, self._base.device)
         return line.state == "missed" and bool(line.default or not hopeless)
@@ -317,12 +329,25 @@ class _Search:
             if isinstance(again, JobResult) and again.outcome == self._results[name].outcome:
                 confirmed.add(failed.failure.gist)
             elif failed is pair.head:
-                note = "the crash did not come again in a second run"
-                self._results[name] = dataclasses.replace(self._results[name], note=note)
+                self._judge_stray_crash(pair, rerun)
             else:
                 self._diff.notes.append(f"{name} crashed only once on BASE: {failed.failure}")
                 del self._results[name]
                 self._note(pair.candidate, rerun.base, rerun.head)
+
+    def _judge_stray_crash(self, pair: Pair, rerun: Pair) -> None:
+        """It still fails the diff, unless BASE has the same race."""
+        name, more = pair.candidate.name, (pair.again() for _ in range(_RERUNS_OF_A_STRAY_CRASH))
+        if failure := next(filter(None, (run.base.failure for run in chain([rerun], more))), None):
+            reason = f"fails now and then on both targets: {failure.error}"
+            self._set_aside(Skipped(name=name, reason=reason))
+        else:
+            self._results[name] = dataclasses.replace(self._results[name], note=_STRAY)
+
+    def _set_aside(self, job: Skipped) -> None:
+        self._diff.skipped.append(job)
+        del self._results[job.name]
+        self._seen = [each for each in self._seen if each[0].name != job.name]
 
     def _measure_bands(self) -> None:
         """A band costs eight runs, so stop at the first change that fails the diff."""
@@ -342,9 +367,7 @@ class _Search:
                 continue
             result = by_band(pair, measured=pair is farthest[pair.candidate.job.precision])
             if isinstance(result, Skipped):
-                self._diff.skipped.append(result)
-                del self._results[result.name]
-                self._seen = [job for job in self._seen if job[0] is not pair.candidate]
+                self._set_aside(result)
                 continue
             if result.outcome == "changed":
                 result = against_reference(pair, result)
