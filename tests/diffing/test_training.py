@@ -2,7 +2,7 @@
 
 import json
 import re
-from itertools import islice
+from itertools import islice, permutations
 from xml.etree import ElementTree
 
 import pytest
@@ -29,6 +29,7 @@ ATTENTION = CORE + "transformer/dot_product_attention.py"
 ROUTER = CORE + "transformer/moe/moe_utils.py"
 ENTROPY = CORE + "ops/loss/cross_entropy.py"
 MLP = CORE + "transformer/mlp.py"
+DATASET = CORE + "datasets/gpt_dataset.py"
 SAMPLING = CORE + "inference/sampling_params.py"
 
 WRONG_SCALE = (ATTENTION, "alpha=self.softmax_scale,", "alpha=self.softmax_scale * 1.01,")
@@ -38,6 +39,7 @@ WRONG_GRADIENT = (ENTROPY, "-= softmax_update", "-= 0.9 * softmax_update")
 HARMLESS = (MLP, "        return output, output_bias", "        return 1 * output, output_bias")
 CRASH = (MLP, "        return output, output_bias", "        return output, output_bias, None")
 INFERENCE = (SAMPLING, "setattr(self, key, value)", "setattr(self, key, value or None)")
+SHARED_LOSS_MASK = (DATASET, "self.cached_loss_mask.clone()", "self.cached_loss_mask")
 UNTAGGED_EMBEDDING = (
     CORE + "models/common/language_module/language_module.py",
     "if (self.pre_process or getattr(self, 'mtp_process', False)) and",
@@ -121,6 +123,15 @@ def test_a_line_that_ran_is_tried_with_what_it_names_and_what_its_readers_need(
     assert any(wanted <= mix.job.flags.keys() for mix in mixes)
 
 
+def test_built_in_jobs_go_without_the_flags_that_base_lacks(lossgap_session):
+    lacking = {"rope-type", "use-megatron-fsdp"}
+    older = [option for option in options_of(lossgap_session) if lacking.isdisjoint(option.names)]
+    mixer = Mixer(load_factors(), lossgap_session, older)
+    assert ("mla" in mixer.space.levels, "fsdp-params" in mixer.space.levels) == (True, False)
+    mix = mixer.candidate(frozenset(["mla"]))
+    assert (mix.made_of, "rope-type" in mix.job.flags) == ("mla without --rope-type", False)
+
+
 @pytest.mark.parametrize(("steady", "verdict"), [(True, "inconclusive"), (False, "not-executed")])
 def test_a_job_whose_band_cannot_be_measured_is_set_aside(fork, diff, monkeypatch, steady, verdict):
     def broken(side):
@@ -134,35 +145,50 @@ def test_a_job_whose_band_cannot_be_measured_is_set_aside(fork, diff, monkeypatc
     assert "cannot measure noise" in found.skipped[0].reason
 
 
-CRASHING_LAUNCHES = """
+RACE = """
 import itertools, pathlib
 from lossgap import Around
 
-def _count(train):
+def _count(train, model):
+    here = pathlib.Path(__file__).parent
+    import megatron.core
+    side = "head" if "my fork" in megatron.core.__file__ else "base"
     for number in itertools.count(1):
         try:
-            pathlib.Path(__file__).with_name(f"launch-{{number}}").mkdir()
+            (here / f"{{side}}-{{number}}").mkdir()
         except FileExistsError:
             continue
-        assert number not in {}, "a race"
+        if f"{{side}}-{{number}}" in {launches}:
+            {fault}
         return train()
 
 RACE = Around("megatron.training.training:train", _count)
 """
+CRASHES, GARBLES = "assert False", "next(model[0].parameters()).data.mul_(2)"
+SLOW = pytest.mark.nightly
 
 
 @pytest.mark.parametrize(
-    ("launches", "verdict"),
-    [pytest.param({2}, "crashed", marks=pytest.mark.nightly), ({2, 3, 4}, "not-executed")],
+    ("fault", "launches", "verdict"),
+    [
+        pytest.param(CRASHES, {"head-1"}, "crashed", marks=SLOW),
+        (CRASHES, {"head-1", "base-3"}, "not-executed"),
+        pytest.param(CRASHES, {"base-1"}, "identical", marks=SLOW),
+        # Each side's second launch checks the invariants. BASE's next eight measure its band.
+        pytest.param(GARBLES, {"head-1", "head-2"}, "changed", marks=SLOW),
+        (GARBLES, {"head-1", "head-2", "base-13"}, "not-executed"),
+    ],
 )
-def test_a_crash_by_chance_blames_no_hunk(lossgap_session, fork, tmp_path, launches, verdict):
+def test_what_comes_by_chance_blames_no_hunk(
+    lossgap_session, fork, tmp_path, fault, launches, verdict
+):
     edit(fork, *HARMLESS)
-    (tmp_path / "race.py").write_text(CRASHING_LAUNCHES.format(launches))
+    (tmp_path / "race.py").write_text(RACE.format(launches=launches, fault=fault))
     (tmp_path / "racy.yaml").write_text("job: {base: hunt-dense, advice: ['race:RACE']}")
     with lossgap_session.on(resolve_target(str(fork))) as head:
         request = Request(scenarios=find_scenarios([str(tmp_path / "racy.yaml")]))
         found = run_diff(lossgap_session, head, request)
-    assert (found.verdict, found.culprits) == (verdict, [])
+    assert (found.verdict, found.culprits) == (verdict, []), diff_text(found)
 
 
 def test_rounding_passes_unless_it_is_forbidden(fork, diff):
@@ -178,6 +204,19 @@ def test_a_crash_is_new_one_way_and_mended_the_other(fork, diff):
     assert (crashed.verdict, mended.verdict) == ("crashed", "mended")
     assert places(crashed.culprits) == places(mended.culprits) == [(MLP, [line])]
     assert "too many values" in diff_text(crashed)
+
+
+def test_an_invariant_that_one_side_breaks_counts_though_no_bit_differs(
+    lossgap_session, fork, tmp_path
+):
+    line = edit(fork, *SHARED_LOSS_MASK)
+    (file := tmp_path / "data.yaml").write_text("job: {base: hunt-dense, data: {dataset: gpt}}")
+    request = Request(scenarios=find_scenarios([str(file)]))
+    with lossgap_session.on(resolve_target(str(fork))) as edited:
+        found, back = (run_diff(*ends, request) for ends in permutations([lossgap_session, edited]))
+    assert (found.verdict, back.verdict) == ("changed", "mended")
+    assert places(found.culprits) == places(back.culprits) == [(DATASET, [line])]
+    assert "samples" in diff_text(found)
 
 
 def test_a_line_that_runs_and_changes_no_bit_is_identical(fork, diff):

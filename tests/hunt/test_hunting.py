@@ -16,6 +16,7 @@ from lossgap.hunt.trials import Trials
 from lossgap.report import hunt_files, hunt_text
 from lossgap.scenarios.loading import load_scenario
 from lossgap.traces.schema import Failure
+from msgspec.structs import replace
 
 PLANTED = """
 builtin: false
@@ -175,7 +176,14 @@ def test_findings_are_written_as_scenarios_and_issues(hunt, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "levels", ["moe aux-loss logged-losses etp2", "tp2-sp", "mla cp2", "mtp attention-sink pp2"]
+    "levels",
+    [
+        "moe aux-loss logged-losses etp2",
+        "tp2-sp",
+        "mla cp2",
+        "mtp attention-sink pp2",
+        "bf16 fp32-residual pp2",
+    ],
 )
 def test_layouts_that_the_plain_layers_are_lent_to_hold(lossgap_session, levels):
     space = Space(load_factors(), device="cpu", most_ranks=2)
@@ -202,3 +210,13 @@ def test_the_command_finds_resumes_and_writes_a_scenario_that_fails(tmp_path):
         rerun = lossgap("run", file, "--device", "cpu", "--json", cwd=tmp_path)
         (result,) = json.loads(rerun.stdout)["scenarios"]
         assert result["as_is"]["verdict"] == finding["comparison"]["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("advice", "kind"), [((), "held"), (("hunt_faults:LOG_FORGETS_EARLIER_STEPS",), "differed")]
+)
+def test_a_rarer_log_shows_the_mean_of_its_steps(lossgap_session, advice, kind):
+    factors = load_factors()
+    factors.job, factors.paths = replace(factors.job, advice=advice), (str(SUPPORT),)
+    trials = Trials(lossgap_session, Space(factors, device="cpu", most_ranks=1), math.inf)
+    assert trials.examine(frozenset(["mtp", "logged-means", "rarer-log"])).kind == kind

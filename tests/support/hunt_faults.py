@@ -50,3 +50,14 @@ def _race(train_step, model):
 
 
 RACE_WITH_OVERLAP = Around(TRAIN_STEP, _race)
+
+
+def forget_earlier_steps(call, total_loss_dict):
+    total_loss_dict.pop("mtp_1 loss", None)
+    return call()
+
+
+LOG_FORGETS_EARLIER_STEPS = Around(
+    "megatron.core.transformer.multi_token_prediction:MTPLossLoggingHelper.track_mtp_metrics",
+    forget_earlier_steps,
+)

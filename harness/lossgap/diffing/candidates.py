@@ -14,7 +14,7 @@ from lossgap.hunt.space import Case, Space
 from lossgap.jobs.schema import Job, digest
 from lossgap.jobs.variations import PARALLELISM, VARIATIONS, matching
 from lossgap.launch.environment import SET_BY_RANKS
-from lossgap.launch.options import Option
+from lossgap.launch.options import TRANSLATED, Option
 from lossgap.launch.runs import Run
 from lossgap.launch.session import Session
 from lossgap.scenarios.schema import Scenario
@@ -51,7 +51,9 @@ class Candidate:
     def run(self) -> Run:
         # That HEAD does not repeat its own bits is nothing new where BASE does not either.
         demands = Demands(invariants={"replay": False})
-        return Run(self.job, paths=self.paths, demands=demands, checks=False, lines=True)
+        # Equal bits vouch for the other invariants, but not for samples that no step trains on.
+        checks = self.job.data.dataset != "lossgap"
+        return Run(self.job, paths=self.paths, demands=demands, checks=checks, lines=True)
 
     @property
     def cost(self) -> tuple[int, int]:
@@ -158,18 +160,19 @@ class Mixer:
     """Makes jobs of levels that the machine and BASE both have."""
 
     def __init__(self, factors: Factors, session: Session, options: Sequence[Option]) -> None:
-        known = {name for option in options for name in option.names}
+        self._known = TRANSLATED.union(*(option.names for option in options))
         self._device, self.factors = session.device, factors
+        builtin = load_factors().levels.items()
+        self._usual = {name: level for name, level in builtin if factors.levels.get(name) == level}
         self._unusable = [
             name
             for name, level in factors.levels.items()
             if level.device not in (None, session.device)
             or session.unmet_need(level.needs)
-            or not known.issuperset(level.flags)
+            # A built-in level's first flag is its feature, which can do without the others.
+            or not self._known.issuperset([*level.flags][: 1 if name in self._usual else None])
         ]
         self.space = self._space(factors.job)
-        builtin = load_factors().levels.items()
-        self._usual = {name: level for name, level in builtin if factors.levels.get(name) == level}
         # Low precision and dropout hide small changes.
         self._coarse = {
             name
@@ -241,11 +244,23 @@ class Mixer:
 
     def candidate(self, case: Case) -> Candidate:
         job = self.space.jobs(case)[0]
-        others = (name for name in job.advice if not name.startswith("lossgap.worker.logged:"))
-        job = replace(job, advice=(*others, _LOGGED_METRICS))
+        if not any(name.startswith("lossgap.worker.logged:") for name in job.advice):
+            job = replace(job, advice=(*job.advice, _LOGGED_METRICS))
         levels = self.space.ordered(case)
         name = "+".join(levels) if 0 < len(levels) < 4 else f"mix-{digest(levels)[:4]}"
-        return Candidate(name, job, self.factors.paths, case=case, made_of=", ".join(levels))
+        made_of = ", ".join(levels)
+        return self.fitted(Candidate(name, job, self.factors.paths, case=case, made_of=made_of))
+
+    def fitted(self, candidate: Candidate) -> Candidate:
+        """Without the flags that an older BASE lacks. Both sides still train the same job."""
+        job = candidate.job
+        flags = {name: value for name, value in job.flags.items() if name in self._known}
+        if not flags or flags == job.flags:
+            return candidate
+        lacking = ", ".join(f"--{name}" for name in job.flags if name not in flags)
+        made_of = f"{candidate.made_of or candidate.name} without {lacking}"
+        job = replace(job, flags=flags)
+        return dataclasses.replace(candidate, job=job, reference=None, made_of=made_of)
 
     def added_to(self, job: Job, levels: Sequence[str]) -> Job | None:
         space = self._space(job)

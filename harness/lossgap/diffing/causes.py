@@ -17,6 +17,7 @@ from lossgap.diffing.narrowing import Narrowing
 from lossgap.diffing.outcomes import Pair, by_band, by_bits
 from lossgap.diffing.reach import Reach
 from lossgap.diffing.results import CHANGES, Cause, JobResult, Skipped
+from lossgap.diffing.strays import strays_of
 from lossgap.launch.session import Session
 from lossgap.verdicts.tensors.distances import pairs
 
@@ -80,7 +81,7 @@ class Causes:
                 return pair, dataclasses.replace(found, outcome="rounding")
             elif isinstance(found := by_band(pair, measured=measured), Skipped):
                 self.notes.append(f"{found.name} may have another cause: {found.reason}")
-            elif found.outcome in CHANGES:
+            elif found.outcome in CHANGES and not strays_of(pair, found):
                 return pair, found
             measured = False
         return None

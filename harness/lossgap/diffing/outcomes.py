@@ -16,7 +16,7 @@ from lossgap.traces.schema import Trace, kind_of
 from lossgap.verdicts.model import Comparison, Verdict
 from lossgap.verdicts.tensors.comparing import compare_traces
 from lossgap.verdicts.tensors.distances import pairs
-from lossgap.verdicts.tensors.invariants import audit
+from lossgap.verdicts.tensors.invariants import Audit, audit, with_audit
 from lossgap.verdicts.tensors.noise import BrokenReference
 
 
@@ -91,7 +91,7 @@ def by_bits(pair: Pair) -> JobResult | Skipped:
     found, expected, note = _common_buffers(head.trace, base.trace)
     bits = compare_traces(found, expected, exact=True)
     if bits.verdict is Verdict.IDENTICAL:
-        return pair.result("identical", bits, note)
+        return _by_invariants(pair, bits) or pair.result("identical", bits, note)
     lone = any(p.found is None or p.expected is None for p in pairs(found, expected))
     if lone or bits.verdict is Verdict.NOT_COMPARABLE:
         return pair.result("changed", _as_divergence(bits))
@@ -113,10 +113,10 @@ def by_band(pair: Pair, *, measured: bool) -> JobResult | Skipped:
 
 def _by_band(pair: Pair, measured: bool) -> JobResult:
     if not measured and _holds(pair, screened := _judged(pair, False)):
-        return pair.result("rounding", screened)
+        return _by_invariants(pair, screened) or pair.result("rounding", screened)
     comparison = _judged(pair := pair.checked(), True)
     if _holds(pair, comparison):
-        return pair.result("rounding", comparison)
+        return _by_invariants(pair, comparison) or pair.result("rounding", comparison)
     if (comparison.first_tensor or "").startswith("routing/"):
         # Rounding can tip a near-tie between two experts, but only on one seed.
         job = replace(pair.candidate.job, seed=pair.candidate.job.seed + 1)
@@ -126,6 +126,17 @@ def _by_band(pair: Pair, measured: bool) -> JobResult:
     if (fault := _fault(pair.base.trace)) and not _fault(pair.head.trace):
         return pair.result("mended", comparison, f"only on BASE, {fault}")
     return pair.result("changed", comparison)
+
+
+def _by_invariants(pair: Pair, agreeing: Comparison) -> JobResult | None:
+    """Two runs may agree in their values, while only one of them keeps an invariant."""
+    base, head = audit(pair.base.trace).breaches, audit(pair.head.trace).breaches
+    if new := {name: breach for name, breach in head.items() if name not in base}:
+        return pair.result("changed", with_audit(agreeing, Audit(breaches=new)))
+    if gone := {name: breach for name, breach in base.items() if name not in head}:
+        comparison = with_audit(agreeing, Audit(breaches=gone), "BASE")
+        return pair.result("mended", comparison, f"only on BASE, {_fault(pair.base.trace)}")
+    return None
 
 
 def _fault(trace: Trace) -> str:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import islice
 from typing import get_args
 
 from lossgap.differential.judging import repeats_its_bits
@@ -21,6 +21,7 @@ from lossgap.diffing.narrowing import MOST_COPIES, Narrowing
 from lossgap.diffing.outcomes import Pair, against_reference, by_band, by_bits
 from lossgap.diffing.reach import Coverage, Line, Reach
 from lossgap.diffing.results import CHANGES, Diff, JobResult, Outcome, Skipped
+from lossgap.diffing.strays import strays_of
 from lossgap.diffing.trying import Trier, in_turn
 from lossgap.diffing.unexecuted import known_reason, unexecuted
 from lossgap.errors import BadInput, BrokenTarget, CannotRun
@@ -39,8 +40,7 @@ _MOST_LINES_TRIED = 150
 _ROUNDS_OF_SCENARIOS = 2
 _FIRST_JOBS = 4
 _CLEAR_DISTANCE = 1e-3
-_RERUNS_OF_A_STRAY_CRASH = 5
-_STRAY = "the crash did not come again in a second run"
+_STRAY = "it comes only now and then on HEAD, so no hunk is blamed"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +112,7 @@ class _Search:
         usual: list[Candidate] = []
         if not request.scenarios:
             usual, left_out = of_scenarios(find_scenarios(), self._base, builtin=True)
-            skipped += left_out
+            usual, skipped = [*map(self._mixer.fitted, usual)], skipped + left_out
         self._diff.skipped += skipped
         settled = self._train_until_settled(own, self._rounds(usual) if usual else ())
         for pair in filter(None, (self._pairs.get(candidate.name) for candidate in own)):
@@ -141,7 +141,7 @@ class _Search:
     def explain(self, narrowing: Narrowing) -> None:
         diff = self._diff
         differing = [job for job in diff.jobs if diff.counts(job) or job.outcome == "differs"]
-        # Copies would show such a crash by chance, and the wrong hunks be blamed.
+        # Copies would show it by chance, and the wrong hunks be blamed.
         differing = [job for job in differing if job.note != _STRAY]
         if not (differing and diff.counts(differing[0])):
             return
@@ -321,33 +321,33 @@ class _Search:
         """A crash may be a race's, or the machine's. The first of each kind has to come again."""
         confirmed = set()
         for pair in [*self._with("crashed"), *self._with("mended")]:
-            name, failed = pair.candidate.name, pair.head if pair.head.failure else pair.base
-            assert failed.failure
-            if failed.error or failed.failure.gist in confirmed:
-                continue
-            again = by_bits(rerun := pair.again())
-            if isinstance(again, JobResult) and again.outcome == self._results[name].outcome:
-                confirmed.add(failed.failure.gist)
-            elif failed is pair.head:
-                self._judge_stray_crash(pair, rerun)
-            else:
-                self._diff.notes.append(f"{name} crashed only once on BASE: {failed.failure}")
-                del self._results[name]
-                self._note(pair.candidate, rerun.base, rerun.head)
+            failed = pair.head if pair.head.failure else pair.base
+            failure = None if failed.error else failed.failure
+            if failure and failure.gist not in confirmed and self._is_steady(pair):
+                confirmed.add(failure.gist)
 
-    def _judge_stray_crash(self, pair: Pair, rerun: Pair) -> None:
-        """It still fails the diff, unless BASE has the same race."""
-        name, more = pair.candidate.name, (pair.again() for _ in range(_RERUNS_OF_A_STRAY_CRASH))
-        if failure := next(filter(None, (run.base.failure for run in chain([rerun], more))), None):
-            reason = f"fails now and then on both targets: {failure.error}"
-            self._set_aside(Skipped(name=name, reason=reason))
-        else:
+    def _is_steady(self, pair: Pair) -> bool:
+        """A change by chance still fails the diff, unless BASE has the race too."""
+        name = pair.candidate.name
+        if not (strays := strays_of(pair, self._results[name])):
+            return True
+        if strays.on_base and strays.on_head:
+            self._set_aside(Skipped(name=name, reason="goes wrong now and then on both targets"))
+        elif strays.on_head:
             self._results[name] = dataclasses.replace(self._results[name], note=_STRAY)
+        else:
+            self._diff.notes.append(f"{name} goes wrong now and then on BASE")
+            self._forget(name)
+            self._note(pair.candidate, strays.agreeing.base, strays.agreeing.head)
+        return False
 
     def _set_aside(self, job: Skipped) -> None:
         self._diff.skipped.append(job)
-        del self._results[job.name]
-        self._seen = [each for each in self._seen if each[0].name != job.name]
+        self._forget(job.name)
+
+    def _forget(self, name: str) -> None:
+        del self._results[name]
+        self._seen = [each for each in self._seen if each[0].name != name]
 
     def _measure_bands(self) -> None:
         """A band costs eight runs, so stop at the first change that fails the diff."""
@@ -356,7 +356,7 @@ class _Search:
             p.candidate.job.precision: p for p in sorted(differing, key=lambda p: p.distance)
         }
         for pair in differing:
-            known = self._results.values()
+            known = [job for job in self._results.values() if job.note != _STRAY]
             if any(
                 job.outcome != "crashed" and self._diff.fails(job) and job.outcome in CHANGES
                 for job in known
@@ -371,7 +371,10 @@ class _Search:
                 continue
             if result.outcome == "changed":
                 result = against_reference(pair, result)
-            self._results[pair.candidate.name] = result
+            self._results[name := pair.candidate.name] = result
+            if result.outcome in CHANGES and not self._is_steady(pair):
+                # The two runs that took its place have no band yet.
+                differing += [each for each in self._with("differs") if each.candidate.name == name]
 
 
 def _plainness(pair: Pair) -> tuple[bool, bool, tuple[int, int]]:

@@ -152,9 +152,8 @@ class Trier:
             [start.name, "with", *levels, *(_spelled(*flag) for flag in flags.items())]
         )
         name = "+".join([start.name, *added])
-        return Try(
-            text, Candidate(name, job, start.paths + self._mixer.factors.paths, made_of=made_of)
-        )
+        paths = start.paths + self._mixer.factors.paths
+        return Try(text, self._mixer.fitted(Candidate(name, job, paths, made_of=made_of)))
 
     def _level_with(self, flag: str, value: Scalar | None) -> str | None:
         """A level also brings the flags that go with this one."""

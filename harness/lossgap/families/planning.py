@@ -33,7 +33,7 @@ _HARMLESS_ARGUMENTS = """GPTModel.parallel_output GPTModel.scatter_embedding_seq
     TransformerConfig.batch_p2p_* TransformerConfig.variable_seq_lengths
     DistributedDataParallel.disable_bucketing"""
 _LAYOUT_AND_VOCABULARY = "vocab-size make-vocab-size-divisible-by"
-_LOGGING = "lossgap.worker.logged:"
+_LOGGING = ("lossgap.worker.logged:LOGGED_METRICS", "lossgap.worker.logged:FIGURES")
 _AUX_LOSSES = ("aux_loss", "seq_aux_loss", "global_aux_loss")
 
 
@@ -152,7 +152,7 @@ def _plan(job: Job) -> Plan:
         job=Job(steps=job.steps, seed=job.seed, data=job.data, tensors_every=job.tensors_every),
         replicas=replicas if "global_aux_loss" in recipe.aux_losses() else 1,
         sigmoid_scores=flags.get("moe-router-score-function") == "sigmoid",
-        logged=any(name.startswith(_LOGGING) for name in job.advice),
+        logged=any(name in _LOGGING for name in job.advice),
     )
 
 

@@ -29,8 +29,7 @@ models:
   precision:
     bf16: {flags: {bf16: true}}
   residual:
-    # Megatron's plain norm would hand fp32 to a bf16 layer.
-    fp32-residual: {needs: [transformer-engine], with: [bf16], flags: {fp32-residual-connection: true}}
+    fp32-residual: {with: [bf16], flags: {fp32-residual-connection: true}}
   fp8:
     fp8-tensorwise:
       <<: &fp8 {needs: [transformer-engine, fp8], with: [bf16], without: [mla, latent]}
@@ -62,7 +61,7 @@ models:
     interleaved-rope: {flags: {rotary-interleaved: true, rotary-percent: 0.5}, without: [mla]}
     mla-yarn:
       with: [mla]
-      flags: {rope-type: yarn, rotary-scaling-factor: 40, mscale-all-dim: 0.7, no-rope-fusion: true}
+      flags: {rotary-scaling-factor: 40, rope-type: yarn, mscale-all-dim: 0.7, no-rope-fusion: true}
   biases:
     linear-bias:
       without: [shared-experts]
@@ -95,13 +94,13 @@ models:
       needs: [transformer-engine, mamba-ssm]
       without: &not-hybrid [deep, mla, mtp-layers, moe-alternating, pp2-loss-alone, packed,
                             expert-overlap, fp8]
-      flags: {num-layers: null, hybrid-layer-pattern: "M*M-", mamba-state-dim: 16,
+      flags: {hybrid-layer-pattern: "M*M-", num-layers: null, mamba-state-dim: 16,
               mamba-head-dim: 16, mamba-num-groups: 2, disable-mamba-mem-eff-path: true}
     hybrid-moe:
       needs: [transformer-engine]
       with: [moe]
       without: *not-hybrid
-      flags: {num-layers: null, hybrid-layer-pattern: "*E*E", moe-grouped-gemm: true}
+      flags: {hybrid-layer-pattern: "*E*E", num-layers: null, moe-grouped-gemm: true}
   experts:
     moe:
       without: [mamba]
@@ -165,6 +164,7 @@ models:
   log:
     logged-losses: {advice: ["lossgap.worker.logged:LOGGED_METRICS"]}
     logged-norm: {advice: ["lossgap.worker.logged:LOGGED_METRICS"], flags: {log-params-norm: true}}
+    logged-means: {advice: ["lossgap.worker.logged:LOGGED_MEANS"], without: [restart]}
 
 # None of these may change the result, so the reference goes without them. Where one rightly may,
 # as lossgap/jobs/variations.py says, the reference keeps it and the others are still compared.
@@ -187,6 +187,15 @@ variations:
     pp2-loss-alone:
       without: [deep, mtp-layers]
       flags: {pipeline-model-parallel-size: 2, pipeline-model-parallel-layout: Ett|L}
+    pp2-interleaved-loss-alone:
+      with: [deep, mbs1]
+      without: [mtp-layers]
+      flags: {pipeline-model-parallel-size: 2, pipeline-model-parallel-layout: Ett|t|t|L}
+    # The middle stage has neither the embedding nor the loss.
+    pp3:
+      with: [deep]
+      without: [expert-overlap]
+      flags: {pipeline-model-parallel-size: 3, decoder-first-pipeline-num-layers: 2}
     pp2-mtp-alone:
       with: [mtp, mbs1]
       without: [deep]
@@ -351,6 +360,8 @@ variations:
   evaluation:
     evaluating: {flags: {eval-iters: 1, eval-interval: 1}, without: [validation]}
     small-eval-microbatch: {with: [validation], without: [capacity], flags: {eval-micro-batch-size: 1}}
+  log-interval:
+    rarer-log: {with: [logged-means], flags: {log-interval: 2}}
   dataset-reading:
     unmapped-files: {with: [dataset], flags: {no-mmap-bin-files: true}}
   model-flags:

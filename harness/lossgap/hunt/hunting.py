@@ -19,12 +19,10 @@ from lossgap.hunt.log import Entry, Log
 from lossgap.hunt.space import Case, Space
 from lossgap.hunt.trials import Outcome, Trials
 from lossgap.jobs.schema import digest
-from lossgap.launch.options import options_of
+from lossgap.launch.options import TRANSLATED, options_of
 from lossgap.launch.session import OutOfTime, Session
 from lossgap.verdicts.model import Verdict
 
-# Jobs use today's names for these, and the worker translates them.
-_TRANSLATED = {"cuda-graph-modules"}
 _RANKS_OF_A_CASE = 3
 _RANKS_OF_A_SHRINKING = 8
 
@@ -216,7 +214,7 @@ class Hunt:
 
 def _unusable(session: Session, factors: Factors) -> dict[str, str]:
     """The levels that this machine or this Megatron lacks, and why."""
-    known = _TRANSLATED.union(*(option.names for option in options_of(session)))
+    known = TRANSLATED.union(*(option.names for option in options_of(session)))
     unusable = {}
     for name, level in factors.levels.items():
         flags = [flag.lstrip("-").replace("_", "-") for flag in level.flags]

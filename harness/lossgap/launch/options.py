@@ -10,6 +10,8 @@ from lossgap.launch.protocol import Task
 from lossgap.launch.session import Session
 
 DESCRIBE = "lossgap.worker.mcore.options:describe"
+# Jobs use today's names for these, and the worker translates them.
+TRANSLATED = frozenset({"cuda-graph-modules"})
 
 
 class Option(Struct, frozen=True, kw_only=True):

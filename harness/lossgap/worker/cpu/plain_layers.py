@@ -27,6 +27,7 @@ def advice() -> list[Around]:
     _widen_attention()
     return [
         Around(_NORM, _norm_on_a_split_sequence),
+        Around(_NORM, _norm_of_an_fp32_residual),
         Around(f"{_ATTENTION}.forward", _attend_across_ranks),
     ]
 
@@ -44,6 +45,14 @@ def _norm_on_a_split_sequence(build: Callable[..., Any], config: Any) -> Any:
     # The mark by which Megatron knows to sum these gradients, as the fused norms set it.
     for parameter in norm.parameters():
         parameter.sequence_parallel = True
+    return norm
+
+
+def _norm_of_an_fp32_residual(build: Callable[..., Any], config: Any) -> Any:
+    norm = build()
+    if config.fp32_residual_connection:
+        # As Transformer Engine's norms do. The next layer takes only the weights' dtype.
+        norm.register_forward_pre_hook(lambda _, inputs: inputs[0].to(norm.weight.dtype))
     return norm
 
 
