@@ -123,6 +123,23 @@ def test_a_line_that_ran_is_tried_with_what_it_names_and_what_its_readers_need(
     assert any(wanted <= mix.job.flags.keys() for mix in mixes)
 
 
+def test_a_line_that_needs_a_feature_meets_the_other_levels_with_it(lossgap_session, fork):
+    line = edit(fork, *WRONG_Z_LOSS)
+    patch = Patch(lossgap_session.target, resolve_target(str(fork)))
+    options = options_of(lossgap_session)
+    mixer = Mixer(load_factors(), lossgap_session, options)
+    sound = {"moe", "z-loss", "tied", "qk-norm", "sgd", "unfused", "evaluating", "recompute-all"}
+    sound |= {"recompute-block", "recompute-experts"}
+    mixes = Trier(patch, mixer, [options, options]).around(
+        [Line(patch.hunks[0], line, "executed")],
+        [mixer.candidate(frozenset(["moe", "z-loss"]))],
+        sound,
+    )
+    cases = [mix.case for mix in islice(mixes, 3)]
+    assert all("z-loss" in case for case in cases)
+    assert set().union(*cases) == sound
+
+
 def test_built_in_jobs_go_without_the_flags_that_base_lacks(lossgap_session):
     lacking = {"rope-type", "use-megatron-fsdp"}
     older = [option for option in options_of(lossgap_session) if lacking.isdisjoint(option.names)]

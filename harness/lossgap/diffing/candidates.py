@@ -216,6 +216,7 @@ class Mixer:
         seed: str,
         fillers: Collection[str] | None = None,
         *,
+        preferred: Collection[str] = (),
         thrifty: bool = False,
     ) -> Case:
         """As many of the wanted levels as go together, in their order, and then some `fillers`.
@@ -228,7 +229,8 @@ class Mixer:
         others = (n for n in others if fillers is None or n in fillers)
         case: Case = frozenset()
         most = _MOST_RANKS
-        for level in (*wanted, *self._shuffled(others, seed)):
+        filling = sorted(self._shuffled(others, seed), key=lambda name: name not in preferred)
+        for level in (*wanted, *filling):
             grown = self.space.adding(case, level) if len(case) < _LEVELS_IN_A_MIX else None
             if grown and self._launches(grown) <= most:
                 most = max(2, self._launches(grown)) if thrifty and not case else most

@@ -54,7 +54,7 @@ class Request:
     factors: Factors = field(default_factory=load_factors)
     exact: bool = False
     intents: tuple[Intent, ...] = ()
-    # The most jobs to make for the guards of lines, and a third as many for the layouts they name.
+    # The most jobs to make for the guards of lines, and at most two thirds as many mixes.
     tries: int = TRIES
     # The most copies of BASE in which to narrow a change.
     copies: int = MOST_COPIES
@@ -105,6 +105,7 @@ class _Search:
         # For each job that counts, what it executed on BASE and on HEAD.
         self._seen: list[tuple[Candidate, Coverage, Coverage]] = []
         self._tried: dict[Line, str] = {}
+        self._steady_crashes: set[object] = set()
 
     def train(self) -> None:
         request = self._request
@@ -122,7 +123,9 @@ class _Search:
             reasons = "".join(f"\n  {s.name}: {s.reason}" for s in self._diff.skipped[-5:])
             if not any(skipped.unjudged for skipped in self._diff.skipped):
                 raise CannotRun(f"no job trains on either target:{reasons}")
-        elif not (settled or self._with("crashed")):
+            return
+        self._confirm_crashes()
+        if not (settled or "crashed" in self._steady_changes()):
             self._try_guards()
             self._try_spared(usual)
             # What is mere rounding in these jobs may be a change in others.
@@ -207,14 +210,19 @@ class _Search:
                     return True
         return False
 
+    def _steady_changes(self) -> set[str]:
+        steady = (job.outcome for job in self._results.values() if job.note != _STRAY)
+        return {outcome for outcome in steady if outcome in CHANGES}
+
     def _shows_clearly(self) -> bool:
-        far = any(pair.distance >= _CLEAR_DISTANCE for pair in self._with("differs"))
-        return far or any(job.outcome in CHANGES for job in self._results.values())
+        """A wide gap may yet be rounding in low precision, or a race."""
+        if any(pair.distance >= _CLEAR_DISTANCE for pair in self._with("differs")):
+            self._measure_bands()
+        return bool(self._steady_changes())
 
     def _is_settled(self) -> bool:
-        if self._shows_clearly() and all(line.state != "missed" for line in self._lines()):
-            self._measure_bands()
-        return bool(self._with("changed"))
+        executed = all(line.state != "missed" for line in self._lines())
+        return executed and self._shows_clearly() and "changed" in self._steady_changes()
 
     def _train(self, candidates: Iterable[Candidate], always: Sequence[Candidate] = ()) -> None:
         """BASE's run shows whether the change can reach a job. Only then does HEAD train it."""
@@ -311,7 +319,9 @@ class _Search:
         reaching = [candidate for candidate, count in counts if count == most]
         sound = self._mixer.levels_of(candidate for candidate, *_ in self._seen)
         mixes = self._trier.around(executed, reaching, sound)
-        self._train(islice(mixes, self._request.tries // 3))
+        # Where few jobs reach the lines, most levels have not met them, and there is time left.
+        rare = 3 * len(reaching) < len(self._seen)
+        self._train(islice(mixes, self._request.tries * (2 if rare else 1) // 3))
 
     def _with(self, outcome: str) -> list[Pair]:
         names = (name for name, result in self._results.items() if result.outcome == outcome)
@@ -319,16 +329,17 @@ class _Search:
 
     def _confirm_crashes(self) -> None:
         """A crash may be a race's, or the machine's. The first of each kind has to come again."""
-        confirmed = set()
         for pair in [*self._with("crashed"), *self._with("mended")]:
             failed = pair.head if pair.head.failure else pair.base
             failure = None if failed.error else failed.failure
-            if failure and failure.gist not in confirmed and self._is_steady(pair):
-                confirmed.add(failure.gist)
+            if failure and failure.gist not in self._steady_crashes and self._is_steady(pair):
+                self._steady_crashes.add(failure.gist)
 
     def _is_steady(self, pair: Pair) -> bool:
         """A change by chance still fails the diff, unless BASE has the race too."""
         name = pair.candidate.name
+        if self._results[name].note == _STRAY:
+            return False
         if not (strays := strays_of(pair, self._results[name])):
             return True
         if strays.on_base and strays.on_head:

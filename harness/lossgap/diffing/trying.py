@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, zip_longest
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -16,6 +17,8 @@ from lossgap.diffing.settings import Settings, Solver
 from lossgap.diffing.sources import Function, span
 from lossgap.jobs.schema import Flags, Scalar
 from lossgap.launch.options import Option
+
+T = TypeVar("T")
 
 # The words by which Megatron's code speaks of a factor, besides the names of its flags.
 _WORDS = {
@@ -31,6 +34,8 @@ _WORDS = {
 }
 # A name that stands in more places is too common to say anything.
 _MOST_READERS = 40
+# What the jobs that reach a line share may be chance, so some of the first mixes put it second.
+_NAMED_FIRST = 4
 # The groups of Megatron's parser whose flags may be guessed. Others start servers and services.
 _GUESSED_GROUPS = re.compile(
     r"transformer|network size|regularization|training|learning rate|checkpointing|mixed precision"
@@ -79,7 +84,8 @@ class Trier:
     def around(
         self, lines: Sequence[Line], reaching: Sequence[Candidate], sound: Collection[str]
     ) -> Iterator[Candidate]:
-        """A line that ran may matter only in some layout, so mix in the factors that it names.
+        """A line that ran may matter only in some layout, so mix in the factors that it names,
+        and then the levels that it has not met.
 
         Only the `sound` levels are used, which some job has trained with.
         """
@@ -95,13 +101,20 @@ class Trier:
         cases = [mixer.levels_of([job]).intersection(mixer.space.levels) for job in reaching]
         # What all the jobs that reach the lines have in common is likely needed to reach them.
         common = frozenset.intersection(*map(mixer.space.factors_of, cases)) if cases else ()
-        for turn in range(len(levels) if groups else 0):
+        unmet = set(sound).difference(*cases)
+        for turn in range(len(levels) if groups or unmet else 0):
             start = mixer.space.ordered(cases[turn % len(cases)]) if cases else []
             needed = [name for name in start if mixer.factors.factor_of[name] in common]
-            named = [group[turn % len(group)] for group in groups.values()]
-            named = named[turn % len(named) :] + named[: turn % len(named)]
-            wanted = needed + named if turn % 2 else named + needed
-            yield mixer.candidate(mixer.mixed(wanted, f"turn {turn}", sound))
+            # Of a factor's levels, a mix takes the first that fits.
+            named = [
+                name
+                for group in _rotated(list(groups.values()), turn)
+                for name in sorted(_rotated(group, turn), key=lambda name: name not in unmet)
+            ]
+            wanted = needed + named if turn % 2 or turn >= _NAMED_FIRST else named + needed
+            case = mixer.mixed(wanted, f"turn {turn}", sound, preferred=unmet)
+            unmet -= case if case.issuperset(needed) else set()
+            yield mixer.candidate(case)
 
     def _context(self, lines: Sequence[Line]) -> str:
         """The changed lines as they were and as they are, their conditions and their functions,
@@ -160,6 +173,11 @@ class Trier:
         levels = self._mixer.factors.levels
         usable = self._mixer.space.levels if value is not False else []
         return next((name for name in usable if _is_set(levels[name].flags.get(flag), value)), None)
+
+
+def _rotated(items: list[T], turn: int) -> list[T]:
+    cut = turn % len(items) if items else 0
+    return items[cut:] + items[:cut]
 
 
 def _attributes_set_by(statement: ast.AST) -> set[str]:
