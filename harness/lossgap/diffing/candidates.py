@@ -217,11 +217,13 @@ class Mixer:
         fillers: Collection[str] | None = None,
         *,
         preferred: Collection[str] = (),
+        more: int = 0,
         thrifty: bool = False,
     ) -> Case:
         """As many of the wanted levels as go together, in their order, and then some `fillers`.
 
-        A `thrifty` mix has two ranks, unless its first level needs more.
+        It may have `more` levels than usual. A `thrifty` mix has two ranks, unless its first level
+        needs more.
         """
         levels = self.factors.levels
         # A restart doubles the cost.
@@ -231,7 +233,8 @@ class Mixer:
         most = _MOST_RANKS
         filling = sorted(self._shuffled(others, seed), key=lambda name: name not in preferred)
         for level in (*wanted, *filling):
-            grown = self.space.adding(case, level) if len(case) < _LEVELS_IN_A_MIX else None
+            full = len(case) >= _LEVELS_IN_A_MIX + more
+            grown = None if full else self.space.adding(case, level)
             if grown and self._launches(grown) <= most:
                 most = max(2, self._launches(grown)) if thrifty and not case else most
                 case = grown

@@ -106,13 +106,11 @@ class Trier:
             start = mixer.space.ordered(cases[turn % len(cases)]) if cases else []
             needed = [name for name in start if mixer.factors.factor_of[name] in common]
             # Of a factor's levels, a mix takes the first that fits.
-            named = [
-                name
-                for group in _rotated(list(groups.values()), turn)
-                for name in sorted(_rotated(group, turn), key=lambda name: name not in unmet)
-            ]
+            in_order = _rotated([*groups.values()], turn)
+            named = [name for group in in_order for name in _rotated(group, turn)]
+            named.sort(key=lambda name: name not in unmet)
             wanted = needed + named if turn % 2 or turn >= _NAMED_FIRST else named + needed
-            case = mixer.mixed(wanted, f"turn {turn}", sound, preferred=unmet)
+            case = mixer.mixed(wanted, f"turn {turn}", sound, preferred=unmet, more=len(needed))
             unmet -= case if case.issuperset(needed) else set()
             yield mixer.candidate(case)
 
