@@ -9,8 +9,8 @@ import pytest
 from harness_support import lossgap
 from lossgap.differential.judging import Side
 from lossgap.diffing import outcomes
-from lossgap.diffing.candidates import Mixer
 from lossgap.diffing.hunks import Patch
+from lossgap.diffing.mixing import Mixer
 from lossgap.diffing.reach import Line
 from lossgap.diffing.running import Request, run_diff
 from lossgap.diffing.trying import Trier, may_guess

@@ -7,21 +7,21 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import get_args
 
 from lossgap.differential.judging import repeats_its_bits
 from lossgap.diffing.attempts import Attempt, attempt, carry_over
-from lossgap.diffing.candidates import Candidate, Mixer, of_scenarios, with_every_feature
+from lossgap.diffing.candidates import Candidate, of_scenarios, with_every_feature
 from lossgap.diffing.causes import Causes
 from lossgap.diffing.ends import changed_scripts
 from lossgap.diffing.hunks import Hunk, Patch
 from lossgap.diffing.influence import Influence
 from lossgap.diffing.intent import Intent
+from lossgap.diffing.ledger import STRAY, Ledger
+from lossgap.diffing.mixing import Mixer
 from lossgap.diffing.narrowing import MOST_COPIES, Narrowing
-from lossgap.diffing.outcomes import Pair, against_reference, by_band, by_bits
+from lossgap.diffing.outcomes import Pair
 from lossgap.diffing.reach import Coverage, Line, Reach
-from lossgap.diffing.results import CHANGES, Diff, JobResult, Outcome, Skipped
-from lossgap.diffing.strays import strays_of
+from lossgap.diffing.results import Diff
 from lossgap.diffing.trying import Trier, in_turn
 from lossgap.diffing.unexecuted import known_reason, unexecuted
 from lossgap.errors import BadInput, BrokenTarget, CannotRun
@@ -39,8 +39,6 @@ _MOST_LINES_TRIED = 150
 # The second has stand-ins for the jobs that BASE cannot train.
 _ROUNDS_OF_SCENARIOS = 2
 _FIRST_JOBS = 4
-_CLEAR_DISTANCE = 1e-3
-_STRAY = "it comes only now and then on HEAD, so no hunk is blamed"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,12 +98,8 @@ class _Search:
         self._trier = Trier(patch, self._mixer, self._options)
         self._started: set[str] = set()
         self._head_deadline = math.inf
-        self._pairs: dict[str, Pair] = {}
-        self._results: dict[str, JobResult] = {}
-        # For each job that counts, what it executed on BASE and on HEAD.
-        self._seen: list[tuple[Candidate, Coverage, Coverage]] = []
+        self._jobs = Ledger(diff)
         self._tried: dict[Line, str] = {}
-        self._steady_crashes: set[object] = set()
 
     def train(self) -> None:
         request = self._request
@@ -116,26 +110,26 @@ class _Search:
             usual, skipped = [*map(self._mixer.fitted, usual)], skipped + left_out
         self._diff.skipped += skipped
         settled = self._train_until_settled(own, self._rounds(usual) if usual else ())
-        for pair in filter(None, (self._pairs.get(candidate.name) for candidate in own)):
+        for pair in filter(None, (self._jobs.pairs.get(candidate.name) for candidate in own)):
             if isinstance(pair.base.error, BadInput) and isinstance(pair.head.error, BadInput):
                 raise BadInput(f"{pair.candidate.name}: {pair.head.error}")
-        if not self._seen:
+        if not self._jobs.seen:
             reasons = "".join(f"\n  {s.name}: {s.reason}" for s in self._diff.skipped[-5:])
             if not any(skipped.unjudged for skipped in self._diff.skipped):
                 raise CannotRun(f"no job trains on either target:{reasons}")
             return
-        self._confirm_crashes()
-        if not (settled or "crashed" in self._steady_changes()):
+        self._jobs.confirm_crashes()
+        if not (settled or "crashed" in self._jobs.steady_changes()):
             self._try_guards()
             self._try_spared(usual)
             # What is mere rounding in these jobs may be a change in others.
-            if not (request.scenarios or self._shows_clearly()):
+            if not (request.scenarios or self._jobs.shows_clearly()):
                 self._try_layouts()
 
     def judge(self) -> None:
-        self._confirm_crashes()
-        self._measure_bands()
-        rounded = self._with("rounding")
+        self._jobs.confirm_crashes()
+        self._jobs.measure_bands()
+        rounded = self._jobs.having("rounding")
         if self._request.exact and rounded and not repeats_its_bits(rounded[0].base.side):
             self._diff.exact = False
             self._diff.notes.append("BASE does not repeat its own bits, so a band decided")
@@ -145,34 +139,28 @@ class _Search:
         diff = self._diff
         differing = [job for job in diff.jobs if diff.counts(job) or job.outcome == "differs"]
         # Copies would show it by chance, and the wrong hunks be blamed.
-        differing = [job for job in differing if job.note != _STRAY]
+        differing = [job for job in differing if job.note != STRAY]
         if not (differing and diff.counts(differing[0])):
             return
         causes = Causes(self._patch, self._reach, narrowing, exact=diff.exact)
-        for cause in causes.find([self._pairs[job.name] for job in differing], differing[0]):
+        for cause in causes.find([self._jobs.pairs[job.name] for job in differing], differing[0]):
             diff.causes.append(cause)
             # A later cause may have been found on a job whose band had not been measured.
-            if (job := self._results[cause.job]).outcome == "differs":
-                self._results[cause.job] = dataclasses.replace(job, outcome=cause.outcome)
+            if (job := self._jobs.results[cause.job]).outcome == "differs":
+                self._jobs.results[cause.job] = dataclasses.replace(job, outcome=cause.outcome)
         diff.notes += causes.notes
         self._sum_up(causes.hunks)
 
     def _sum_up(self, culprits: Collection[Hunk] = ()) -> None:
         diff, lines = self._diff, self._lines()
-        diff.jobs = sorted(
-            self._results.values(),
-            key=lambda job: (
-                get_args(Outcome).index(job.outcome),
-                _plainness(self._pairs[job.name]),
-            ),
-        )
+        diff.jobs = self._jobs.worst_first()
         executed = {line.hunk for line in lines if line.state == "executed"}
         # A hunk that changed a job has had its effect, even where no line shows it.
         proven = set(culprits) - executed
         missed = [line for line in lines if line.state == "missed" and line.hunk not in proven]
         diff.changed_lines, diff.executed_lines = len(lines), len(lines) - len(missed)
         diff.tested = bool(executed)
-        if not any(isinstance(pair.head.error, BrokenTarget) for pair in self._pairs.values()):
+        if not any(isinstance(pair.head.error, BrokenTarget) for pair in self._jobs.pairs.values()):
             inside = unexecuted(self._patch, missed, self._coverage(), self._tried, diff.device)
             diff.unexecuted = [*inside, *self._scripts]
 
@@ -180,18 +168,18 @@ class _Search:
         """Each round brings the features that no job has trained with so far."""
         for number in range(_ROUNDS_OF_SCENARIOS):
             left = [each for each in builtin if each.name not in self._started]
-            trained = [candidate.job for candidate, *_ in self._seen]
+            trained = [each.job for each in self._jobs.trained()]
             chosen = left if self._request.every_job else with_every_feature(left, trained)
             self._diff.spared = len(left) - len(chosen)
             if not number and self._influence.on_import:
                 self._check_imports(min(chosen, key=lambda each: each.cost))
             yield chosen
-        yield self._mixer.covering([candidate.job for candidate, *_ in self._seen])
-        yield self._mixer.singly(candidate for candidate, *_ in self._seen)
+        yield self._mixer.covering([each.job for each in self._jobs.trained()])
+        yield self._mixer.singly(self._jobs.trained())
 
     def _check_imports(self, first: Candidate) -> None:
         self._train([first], always=[first])
-        pair, result = self._pairs[first.name], self._results.get(first.name)
+        pair, result = self._jobs.pairs[first.name], self._jobs.results.get(first.name)
         self._imports = pair.base.coverage, pair.head.coverage
         self._has_effects = result is None or result.outcome != "identical"
 
@@ -210,19 +198,9 @@ class _Search:
                     return True
         return False
 
-    def _steady_changes(self) -> set[str]:
-        steady = (job.outcome for job in self._results.values() if job.note != _STRAY)
-        return {outcome for outcome in steady if outcome in CHANGES}
-
-    def _shows_clearly(self) -> bool:
-        """A wide gap may yet be rounding in low precision, or a race."""
-        if any(pair.distance >= _CLEAR_DISTANCE for pair in self._with("differs")):
-            self._measure_bands()
-        return bool(self._steady_changes())
-
     def _is_settled(self) -> bool:
         executed = all(line.state != "missed" for line in self._lines())
-        return executed and self._shows_clearly() and "changed" in self._steady_changes()
+        return executed and self._jobs.shows_clearly() and "changed" in self._jobs.steady_changes()
 
     def _train(self, candidates: Iterable[Candidate], always: Sequence[Candidate] = ()) -> None:
         """BASE's run shows whether the change can reach a job. Only then does HEAD train it."""
@@ -254,19 +232,14 @@ class _Search:
             carry_over(base, self._head, renumbered)
             if not base.failure:
                 self._diff.unaffected.append(candidate.name)
-                self._seen.append((candidate, base.coverage, renumbered))
+                self._jobs.seen.append((candidate, base.coverage, renumbered))
                 return
-        pair = self._pairs[candidate.name] = Pair(candidate, base, head or base)
-        if isinstance(result := by_bits(pair), Skipped):
-            self._diff.skipped.append(result)
-        else:
-            self._results[candidate.name] = result
-            self._seen.append((candidate, base.coverage, pair.head.coverage))
+        self._jobs.add(Pair(candidate, base, head or base))
 
     def _coverage(self) -> tuple[Coverage, Coverage]:
         return (
-            Coverage.of_all(base for _, base, _ in self._seen),
-            Coverage.of_all(head for _, _, head in self._seen),
+            Coverage.of_all(base for _, base, _ in self._jobs.seen),
+            Coverage.of_all(head for _, _, head in self._jobs.seen),
         )
 
     def _lines(self) -> list[Line]:
@@ -275,7 +248,7 @@ class _Search:
     def _try_guards(self) -> None:
         left = self._request.tries
         for _ in range(_GUARD_ROUNDS):
-            whole, seen = self._coverage(), sorted(self._seen, key=lambda job: job[0].cost)
+            whole, seen = self._coverage(), sorted(self._jobs.seen, key=lambda job: job[0].cost)
             queues: dict[Line, list[Candidate]] = {}
             for line in islice(filter(self._worth_trying, self._lines()), _MOST_LINES_TRIED):
                 side = int(bool(line.hunk.added))
@@ -296,7 +269,7 @@ class _Search:
 
     def _try_spared(self, builtin: list[Candidate]) -> None:
         """A line may need two features in one job, such as a flag and padded data."""
-        near = len(self._results) > 1 and not self._shows_clearly()
+        near = len(self._jobs.results) > 1 and not self._jobs.shows_clearly()
         if near and any(map(self._worth_trying, self._lines())):
             self._train(builtin)
             self._diff.spared = 0
@@ -312,89 +285,16 @@ class _Search:
         # The jobs that come farthest into the change.
         counts = [
             (candidate, sum(line.state == "executed" for line in self._reach.lines(base, head)))
-            for candidate, base, head in self._seen
-            if candidate.name in self._results
+            for candidate, base, head in self._jobs.seen
+            if candidate.name in self._jobs.results
         ]
         most = max((count for _, count in counts), default=0)
         reaching = [candidate for candidate, count in counts if count == most]
-        sound = self._mixer.levels_of(candidate for candidate, *_ in self._seen)
+        sound = self._mixer.levels_of(self._jobs.trained())
         mixes = self._trier.around(executed, reaching, sound)
         # Where few jobs reach the lines, most levels have not met them, and there is time left.
-        rare = 3 * len(reaching) < len(self._seen)
+        rare = 3 * len(reaching) < len(self._jobs.seen)
         self._train(islice(mixes, self._request.tries * (2 if rare else 1) // 3))
-
-    def _with(self, outcome: str) -> list[Pair]:
-        names = (name for name, result in self._results.items() if result.outcome == outcome)
-        return sorted((self._pairs[name] for name in names), key=_plainness)
-
-    def _confirm_crashes(self) -> None:
-        """A crash may be a race's, or the machine's. The first of each kind has to come again."""
-        for pair in [*self._with("crashed"), *self._with("mended")]:
-            failed = pair.head if pair.head.failure else pair.base
-            failure = None if failed.error else failed.failure
-            if failure and failure.gist not in self._steady_crashes and self._is_steady(pair):
-                self._steady_crashes.add(failure.gist)
-
-    def _is_steady(self, pair: Pair) -> bool:
-        """A change by chance still fails the diff, unless BASE has the race too."""
-        name = pair.candidate.name
-        if self._results[name].note == _STRAY:
-            return False
-        if not (strays := strays_of(pair, self._results[name])):
-            return True
-        if strays.on_base and strays.on_head:
-            self._set_aside(Skipped(name=name, reason="goes wrong now and then on both targets"))
-        elif strays.on_head:
-            self._results[name] = dataclasses.replace(self._results[name], note=_STRAY)
-        else:
-            self._diff.notes.append(f"{name} goes wrong now and then on BASE")
-            self._forget(name)
-            self._note(pair.candidate, strays.agreeing.base, strays.agreeing.head)
-        return False
-
-    def _set_aside(self, job: Skipped) -> None:
-        self._diff.skipped.append(job)
-        self._forget(job.name)
-
-    def _forget(self, name: str) -> None:
-        del self._results[name]
-        self._seen = [each for each in self._seen if each[0].name != name]
-
-    def _measure_bands(self) -> None:
-        """A band costs eight runs, so stop at the first change that fails the diff."""
-        differing = self._with("differs")
-        farthest = {
-            p.candidate.job.precision: p for p in sorted(differing, key=lambda p: p.distance)
-        }
-        for pair in differing:
-            known = [job for job in self._results.values() if job.note != _STRAY]
-            if any(
-                job.outcome != "crashed" and self._diff.fails(job) and job.outcome in CHANGES
-                for job in known
-            ):
-                return
-            changed = [job for job in known if job.outcome in ("changed", "mended")]
-            if changed and self._diff.intent_for(self._results[pair.candidate.name]):
-                continue
-            result = by_band(pair, measured=pair is farthest[pair.candidate.job.precision])
-            if isinstance(result, Skipped):
-                self._set_aside(result)
-                continue
-            if result.outcome == "changed":
-                result = against_reference(pair, result)
-            self._results[name := pair.candidate.name] = result
-            if result.outcome in CHANGES and not self._is_steady(pair):
-                # The two runs that took its place have no band yet.
-                differing += [each for each in self._with("differs") if each.candidate.name == name]
-
-
-def _plainness(pair: Pair) -> tuple[bool, bool, tuple[int, int]]:
-    """The job to explain a change by: one that shows it clearly, in fp32, and costs little."""
-    return (
-        pair.distance < _CLEAR_DISTANCE,
-        pair.candidate.job.precision != "fp32",
-        pair.candidate.cost,
-    )
 
 
 def _options(base: Session, head: Session) -> list[list[Option]]:

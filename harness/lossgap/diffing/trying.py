@@ -9,9 +9,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from lossgap.diffing.candidates import Candidate, Mixer
+from lossgap.diffing.candidates import Candidate
 from lossgap.diffing.guards import enclosing_guards, paths_to
 from lossgap.diffing.hunks import Patch
+from lossgap.diffing.mixing import Mixer
 from lossgap.diffing.reach import Coverage, Line
 from lossgap.diffing.settings import Settings, Solver
 from lossgap.diffing.sources import Function, span

@@ -16,7 +16,6 @@ _GPU = re.compile(
     r"|deep_?ep|flash_|/ssm/|fsdp|offload",
     re.IGNORECASE,
 )
-_OWN_DATA = re.compile(r"/(datasets|tokenizers)/")
 _LONGEST_CONDITION = 100
 
 
@@ -65,7 +64,7 @@ def known_reason(patch: Patch, line: Line, device: str) -> str:
         return "inference only"
     if device == "cpu" and any(map(_GPU.search, around)):
         return "needs a GPU"
-    return "the jobs bring their own data and tokens" if _OWN_DATA.search(file) else ""
+    return "the jobs bring their own tokenizer" if "/tokenizers/" in file else ""
 
 
 def _required(test: ast.expr, wanted: bool) -> list[str]:
