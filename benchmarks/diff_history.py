@@ -1,22 +1,21 @@
 """What does `lossgap diff` say about Megatron-LM's own commits?
 
     python benchmarks/diff_history.py ../Megatron-LM commits --out out/diff
-    python benchmarks/diff_history.py ../Megatron-LM fixes --table fixed-bugs.tsv --out out/diff
+    python benchmarks/diff_history.py ../Megatron-LM fixes --out out/diff
 
 Each commit is compared with its parent by the command itself, with its defaults and no hint. A
 commit's result is written as it ends, so the same command goes on where it stopped.
 
 `commits`: the 100 commits of main up to d98e8a64dd that touch megatron/core, oldest first, so
-that BASE is mostly stored. Every
-result that fails (changed, mended or crashed) is to be read against the commit's diff.
+that BASE is mostly stored. Every result that fails (changed, mended or crashed) is to be read
+against the commit's diff.
 
-`fixes`: those of hunt_history.yaml that need nothing but a CPU, and the rows of `--table` that are
-Megatron-LM's and labelled `cpu`, newest first. One counts as flagged if the diff fails and names
-some of its hunks. One on which no job trains is not runnable; any other is a miss.
+`fixes`: those of hunt_history.yaml that need nothing but a CPU, newest first. One counts as flagged
+if the diff fails and names some of its hunks. One on which no job trains is not runnable; any other
+is a miss.
 """
 
 import argparse
-import csv
 import json
 import resource
 import statistics
@@ -46,12 +45,8 @@ def commits(options):
 
 
 def fixes(options):
-    bugs = read_mapping(Path(__file__).with_name("hunt_history.yaml"))["bugs"]
-    chosen = [bug["fix"] for bug in bugs if "needs" not in bug]
-    if options.table:
-        rows = csv.DictReader(options.table.read_text().splitlines(), delimiter="\t")
-        on_cpu = (row for row in rows if row["hardware_inferred"] == "cpu")
-        chosen += [row["commit"] for row in on_cpu if row["repo"] == "Megatron-LM"]
+    history = read_mapping(Path(__file__).with_name("hunt_history.yaml"))
+    chosen = [bug["fix"] for bug in history["bugs"] + history["more_bugs"] if "needs" not in bug]
     return log(options.repository, "--no-walk=sorted", *chosen)
 
 
@@ -100,7 +95,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("repository", type=Path, help="a clone of Megatron-LM, with its dev branch")
     parser.add_argument("set", choices=("commits", "fixes"))
-    parser.add_argument("--table", type=Path, help="more fixes, as tab-separated values")
     parser.add_argument("--out", type=Path, default=Path("out/diff"))
     parser.add_argument("--most", type=int, default=COUNT, help="measure only so many more")
     options = parser.parse_args()

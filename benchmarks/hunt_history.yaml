@@ -23,7 +23,7 @@ bugs:
   - {fix: a22c40e8d6, upstream: "#3159", scenario: mtp-per-token-gradients, summary: MTP gradients are too small under a per-token loss}
   - {fix: 46b550591a, upstream: "#2691", scenario: expert-overlap-last-norm, summary: Overlapped expert parallelism skips the last norm on a stage without layers (dev branch)}
   - {fix: f6e0d425a5, upstream: "#2237", scenario: aux-loss-context-parallel, summary: The aux loss shrinks with context parallelism}
-  - {fix: 8e2de5622b, upstream: "!3668", summary: The logged MTP loss keeps only the last step of a logging interval}
+  - {fix: 8e2de5622b, upstream: "!3668", scenario: mtp-log-interval, summary: The logged MTP loss keeps only the last step of a logging interval}
   - {fix: a77a883e24, upstream: "!3667", scenario: uneven-interleaved-pipeline, summary: Layers are misnumbered in an uneven interleaved pipeline}
   - {fix: 9a45638758, upstream: "!3394", scenario: resume-unequal-stages, summary: Pipeline stages with different parameter groups resume wrongly}
   - {fix: 06e9f28b30, upstream: "!3594", scenario: mtp-tensor-parallel, summary: MTP is wrong under TP and miscounted in the logged aux loss}
@@ -31,6 +31,18 @@ bugs:
   - {fix: 87d9d2506a, upstream: "!2851", scenario: aux-loss-per-token, summary: The aux loss nearly vanishes under a per-token loss}
   - {fix: e6d56d6828, upstream: "!2574", scenario: recompute-aux-loss-log, summary: Recomputation logs the aux loss twice}
   - {fix: 4f8974a400, upstream: "!2564", scenario: expert-gradient-average, summary: Expert gradients are misscaled when ETP differs from TP}
+
+# From a second list, of the fixes of 14 months, those that need no GPU.
+more_bugs:
+  - {fix: 1ba0aa907e, upstream: "#4395", summary: The plain vision encoder has a causal mask}
+  - {fix: a01a6c5fe9, upstream: "#4015", summary: Zero gradients are counted in fp32}
+  - {fix: 08857d9f71, upstream: "#3504", scenario: fp32-residual-dtype, summary: Each layer casts the fp32 residual back to bf16}
+  - {fix: 7952d7eff1, upstream: "#3158", scenario: sft-truncation, summary: A long pack and its positions are cut at opposite ends}
+  - {fix: b2e93909f0, upstream: "#3024", summary: Muon sums the experts' gradient norm over the wrong group}
+  - {fix: 409f9544c1, upstream: "#2465", scenario: checkpoint-args-router, summary: A checkpoint does not bring the router's flags}
+  - {fix: 08c377198b, upstream: "#2033", summary: The attention sink and the router's bias are not initialised}
+  - {fix: c94d58f326, upstream: "!4164", scenario: cached-loss-mask, summary: A padded sample changes the cached loss mask}
+  - {fix: 62f0a9737d, upstream: "!2800", summary: MLA scales its scores by the wrong YaRN constant}
 
 # Levels or factors that fail together on one old commit or another.
 suspects:

@@ -13,7 +13,8 @@ from lossgap.targets.model import OLDEST_RELEASE, PINNED_RELEASE
 from lossgap.targets.resolving import resolve_target
 from repositories import megatron_lm
 
-BUGS = read_mapping(CHECKOUT / "benchmarks/hunt_history.yaml")["bugs"]
+HISTORY = read_mapping(CHECKOUT / "benchmarks/hunt_history.yaml")
+BUGS = HISTORY["bugs"] + HISTORY["more_bugs"]
 FIXED_BY = {bug["scenario"]: bug["fix"] for bug in BUGS if "scenario" in bug}
 _SAMPLE_SIZE = 2
 
