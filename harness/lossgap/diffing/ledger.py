@@ -88,9 +88,7 @@ class Ledger:
             self.results[name := pair.candidate.name] = result
             if result.outcome in CHANGES and not self._is_steady(pair):
                 # The two runs that took its place have no band yet.
-                differing += [
-                    each for each in self.having("differs") if each.candidate.name == name
-                ]
+                differing += [p for p in self.having("differs") if p.candidate.name == name]
 
     def _is_steady(self, pair: Pair) -> bool:
         """A change by chance still fails the diff, unless BASE has the race too."""
@@ -99,7 +97,7 @@ class Ledger:
             return False
         if not (strays := strays_of(pair, self.results[name])):
             return True
-        if strays.on_base and strays.on_head:
+        if not strays.agreeing or (strays.on_base and strays.on_head):
             self._set_aside(Skipped(name=name, reason="goes wrong now and then on both targets"))
         elif strays.on_head:
             self.results[name] = dataclasses.replace(self.results[name], note=STRAY)
