@@ -40,6 +40,7 @@ HARMLESS = (MLP, "        return output, output_bias", "        return 1 * outpu
 CRASH = (MLP, "        return output, output_bias", "        return output, output_bias, None")
 INFERENCE = (SAMPLING, "setattr(self, key, value)", "setattr(self, key, value or None)")
 SHARED_LOSS_MASK = (DATASET, "self.cached_loss_mask.clone()", "self.cached_loss_mask")
+WIDER_DRAW = (CORE + "utils.py", "math.sqrt(multiplier * num_layers)", "math.sqrt(num_layers)")
 UNTAGGED_EMBEDDING = (
     CORE + "models/common/language_module/language_module.py",
     "if (self.pre_process or getattr(self, 'mtp_process', False)) and",
@@ -234,6 +235,15 @@ def test_an_invariant_that_one_side_breaks_counts_though_no_bit_differs(
     assert (found.verdict, back.verdict) == ("changed", "mended")
     assert places(found.culprits) == places(back.culprits) == [(DATASET, [line])]
     assert "samples" in diff_text(found)
+
+
+def test_other_initial_weights_are_a_change_though_no_job_starts_from_them(fork, diff):
+    line = edit(fork, *WIDER_DRAW)
+    found = diff()
+    assert (found.verdict, found.exit_code) == ("changed", 1)
+    assert places(found.culprits) == [(WIDER_DRAW[0], [line])]
+    assert re.fullmatch(r"initial/.*(proj|fc2)\.weight", found.causes[0].comparison.first_tensor)
+    assert "the weights that Megatron draws" in diff_text(found)
 
 
 def test_a_line_that_runs_and_changes_no_bit_is_identical(fork, diff):

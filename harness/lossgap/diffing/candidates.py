@@ -46,7 +46,9 @@ class Candidate:
         demands = Demands(invariants={"replay": False})
         # Equal bits vouch for the other invariants, but not for samples that no step trains on.
         checks = self.job.data.dataset != "lossgap"
-        return Run(self.job, paths=self.paths, demands=demands, checks=checks, lines=True)
+        return Run(
+            self.job, paths=self.paths, demands=demands, checks=checks, lines=True, initial=True
+        )
 
     @property
     def cost(self) -> tuple[int, int]:

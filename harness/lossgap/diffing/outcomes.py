@@ -154,7 +154,8 @@ def against_reference(pair: Pair, result: JobResult) -> JobResult:
     policy = Policy(exact=pair.candidate.exact, screening=True)
 
     def agrees(side: Side) -> bool | None:
-        other = attempt(side.session, dataclasses.replace(side.run, job=reference), side.label)
+        run = dataclasses.replace(side.run, job=reference, initial=False)
+        other = attempt(side.session, run, side.label)
         return None if other.failure else judge(side, other.side, policy).comparison.verdict.holds
 
     match pair.base.side.session.each(agrees, (pair.base.side, pair.head.side)):

@@ -66,6 +66,8 @@ class TrainRequest(Struct, frozen=True, kw_only=True):
     submodules_at: int = 0
     # Whether the ranks check their invariants, which takes a fifth of a short job.
     checks: bool = True
+    # Whether step 1 also holds the weights that Megatron drew.
+    initial: bool = False
 
 
 class Crossing(Struct, array_like=True):

@@ -47,6 +47,8 @@ class Run:
     checks: bool = True
     lines: bool = False
     submodules_at: int = 0
+    # Adds Megatron's own initial weights to the trace. Only one layout and device repeats them.
+    initial: bool = False
 
 
 def train(session: Session, run: Run, label: str = "job") -> Trace:
@@ -72,6 +74,7 @@ def training_task(run: Run) -> Task:
         weights_version=run.weights_version,
         submodules_at=run.submodules_at,
         checks=run.checks,
+        initial=run.initial,
     )
     if resume is None:
         return _task(run, request)

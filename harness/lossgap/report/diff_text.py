@@ -44,6 +44,7 @@ _ELSEWHERE = {
     "grad": "the gradients after the backward pass, as they are summed and scaled",
     "optimizer": "the optimizer's step",
     "param": "the optimizer's step",
+    "initial": "the weights that Megatron draws",
 }
 
 

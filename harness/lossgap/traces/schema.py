@@ -13,6 +13,9 @@ VALIDATION_LOSS = "lm loss validation"
 
 # Tensor names are `KIND/name`. The kinds stand in the order in which a step produces them.
 KINDS = ("batch", "routing", "activation", "grad", "optimizer", "param", "buffer")
+# Megatron's own initial weights, which a job replaces. They come last, as no step depends on them.
+INITIAL = "initial"
+ALL_KINDS = (*KINDS, INITIAL)
 SAVED, LOADED, USED = SNAPSHOTS = ("saved", "loaded", "used")
 # Raised whenever the hashes behind `Fingerprint.digest` or `.sketch` change.
 FINGERPRINT_VERSION = 1

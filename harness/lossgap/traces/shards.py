@@ -14,8 +14,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lossgap.traces.schema import (
+    ALL_KINDS,
     GRAD_NORM,
-    KINDS,
     LOSS,
     SNAPSHOTS,
     Check,
@@ -146,8 +146,8 @@ def _causal_order(names: Iterable[str]) -> list[str]:
     stages: dict[int, list[str]] = defaultdict(list)
     for name in names:
         kind = kind_of(name)
-        stages[KINDS.index("activation" if kind == "routing" else kind)].append(name)
-    stages[KINDS.index("grad")].reverse()
+        stages[ALL_KINDS.index("activation" if kind == "routing" else kind)].append(name)
+    stages[ALL_KINDS.index("grad")].reverse()
     return [name for stage in sorted(stages) for name in stages[stage]]
 
 

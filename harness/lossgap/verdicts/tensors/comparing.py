@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from lossgap.traces.names import canonical
-from lossgap.traces.schema import KINDS, Fingerprint, Noise, Trace, kind_of
+from lossgap.traces.schema import ALL_KINDS, KINDS, Fingerprint, Noise, Trace, kind_of
 from lossgap.verdicts.model import Comparison, Difference, Verdict, diverged
 from lossgap.verdicts.tensors.distances import Pair, Value, pairs, stage_of
 from lossgap.verdicts.tensors.noise import ROUNDING
@@ -229,7 +229,7 @@ def _tensors_unseen(candidate: Trace, reference: Trace, compared: set[str]) -> s
 
 
 def _group(name: str) -> str:
-    return kind_of(name) if kind_of(name) in KINDS else name
+    return kind_of(name) if kind_of(name) in ALL_KINDS else name
 
 
 def _sensitivity(compared: list[Pair], allowed: Callable[[Pair], float]) -> dict[str, float]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lossgap.traces.names import canonical
-from lossgap.traces.schema import GRAD_NORM, KINDS, Fingerprint, Step, Trace, kind_of
+from lossgap.traces.schema import ALL_KINDS, GRAD_NORM, Fingerprint, Step, Trace, kind_of
 
 Value = float | Fingerprint
 
@@ -81,11 +81,11 @@ def _values(step: Step, kinds: set[str]) -> dict[str, tuple[str, Value]]:
 
 def stage_of(name: str) -> float:
     kind = kind_of(name)
-    if kind in KINDS:
-        return KINDS.index("activation" if kind == "routing" else kind)
+    if kind in ALL_KINDS:
+        return ALL_KINDS.index("activation" if kind == "routing" else kind)
     if name.endswith("validation"):
-        return len(KINDS)
-    return KINDS.index("grad") + (0.5 if name == GRAD_NORM else -0.5)
+        return len(ALL_KINDS)
+    return ALL_KINDS.index("grad") + (0.5 if name == GRAD_NORM else -0.5)
 
 
 def _finite(value: Value | None) -> bool:

@@ -11,15 +11,16 @@ from megatron.core.num_microbatches_calculator import get_current_global_batch_s
 from megatron.training import get_args
 
 from lossgap.patching import Around
-from lossgap.traces.schema import GRAD_NORM, KINDS, LEARNING_RATE, LOADED, SAVED
+from lossgap.traces.schema import ALL_KINDS, GRAD_NORM, INITIAL, KINDS, LEARNING_RATE, LOADED, SAVED
 from lossgap.traces.shards import RankStep, append_note
 from lossgap.worker.invariants.checker import Checker
 from lossgap.worker.invariants.layers import Layers
 from lossgap.worker.invariants.tally import Tally
 from lossgap.worker.mcore.activations import Activations, can_watch
 from lossgap.worker.mcore.fsdp import innermost
-from lossgap.worker.mcore.state import ModelState
+from lossgap.worker.mcore.state import ModelState, add_initial
 from lossgap.worker.record.fingerprints import Axis, Collector, columns_up_to
+from lossgap.worker.record.pieces import Placed
 
 _TRAINING = "megatron.training.training"
 _SKIPPED_IN_RESULT, _GRAD_NORM_IN_RESULT = 1, 5
@@ -29,7 +30,12 @@ _NO_SNAPSHOT = ("no_save_optim", "no_load_optim", "finetune", "offload_optimizer
 
 class Recorder:
     def __init__(
-        self, notes: Path, records_tensors_at: Callable[[int], bool], *, checks: bool = True
+        self,
+        notes: Path,
+        records_tensors_at: Callable[[int], bool],
+        *,
+        checks: bool = True,
+        initial: bool = False,
     ) -> None:
         self._notes, self._checks = notes, checks
         self._records_tensors_at = records_tensors_at
@@ -43,7 +49,7 @@ class Recorder:
         self._checker: Checker | None = None
         self._layers: Layers | None = None
         self.state: ModelState
-        self.kinds = list(KINDS)
+        self.kinds = list(ALL_KINDS if initial else KINDS)
         self.graph_replays = 0
         # Checks that have to wait until training is over.
         self.afterwards: list[Callable[[Tally], None]] = []
@@ -69,7 +75,12 @@ class Recorder:
             self._activations = Activations(chunks, self._collector)
             self._layers = Layers(chunks, get_args(), self._checker.tally) if self._checks else None
         else:
-            self.kinds = [kind for kind in KINDS if kind not in ("routing", "activation")]
+            self.kinds = [kind for kind in self.kinds if kind not in ("routing", "activation")]
+
+    def add_initial(self, parameters: list[Placed]) -> None:
+        wanted = INITIAL in self.kinds and self._records_tensors_at(1)
+        if wanted and get_args().perform_initialization:
+            add_initial(self._collector, parameters)
 
     @contextmanager
     def watching(self, token_numbers: torch.Tensor) -> Iterator[None]:

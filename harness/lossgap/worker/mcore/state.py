@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from lossgap.errors import LossgapError
-from lossgap.traces.schema import USED
+from lossgap.traces.schema import INITIAL, USED
 from lossgap.worker.mcore import fsdp, optimizers
 from lossgap.worker.mcore.layout import place_tensors
 from lossgap.worker.mcore.optimizers import Share
@@ -79,6 +79,16 @@ class ModelState:
         """Between steps, FSDP may show the master weights in place of the model's."""
         own = not self.sharded or getattr(parameter, "keep_in_fp32", False)
         return parameter.dtype if own else self._dtype
+
+
+@torch.no_grad()
+def add_initial(collector: Collector, parameters: list[Placed]) -> None:
+    for placed in parameters:
+        weights = placed.tensor
+        if optimizers.is_plain(weights):
+            # What Megatron leaves unset is NaN in torch's deterministic mode, but no job uses it.
+            weights = weights.nan_to_num(0.0, 0.0, 0.0)
+        _add(collector, f"{INITIAL}/{{}}", placed, weights, None)
 
 
 def _state_of(share: Share) -> dict[str, Any]:

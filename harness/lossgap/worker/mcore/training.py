@@ -43,24 +43,32 @@ def train_request(request: dict[str, Any]) -> dict[str, Any]:
             perturbation=parsed.perturbation,
             weights_version=parsed.weights_version,
             checks=parsed.checks,
+            initial=parsed.initial,
         )
     facts["crossings"] = submodules.crossings
     return facts | {"argv": [word.replace(shared, "...") for word in facts["argv"]]}
 
 
 def train(
-    job: Job, *, perturbation: int = 0, weights_version: int = WEIGHTS_VERSION, checks: bool = True
+    job: Job,
+    *,
+    perturbation: int = 0,
+    weights_version: int = WEIGHTS_VERSION,
+    checks: bool = True,
+    initial: bool = False,
 ) -> dict[str, Any]:
     me, job = context.current(), with_checkpoint_args(job)
     if "tokenizer-type" in job.flags:
         forget_tokenizers()
-    recorder = Recorder(notes_file(me.folder, me.rank), job.records_tensors_at, checks=checks)
+    notes = notes_file(me.folder, me.rank)
+    recorder = Recorder(notes, job.records_tensors_at, checks=checks, initial=initial)
 
     config: dict[str, str] = {}
 
     loads = job.flags.get("load") or job.flags.get("pretrained-checkpoint")
 
     def draw(parameters: list[Placed]) -> None:
+        recorder.add_initial(parameters)
         std = get_args().init_method_std
         if weights_version == 1:
             parameters = [p for p in parameters if not SSM_VECTORS.search(p.pieces[0].name)]
