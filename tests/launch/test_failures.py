@@ -32,6 +32,20 @@ def test_the_hung_rank_is_named_and_not_the_one_that_waits_for_it(lossgap_sessio
     assert "in sleep_for_ever" in failure.message
 
 
+def test_a_deadlock_does_not_wait_for_the_timeout(lossgap_session):
+    if lossgap_session.device != "cpu":
+        pytest.skip("only a CPU shows a deadlock early")
+    task = Task(call="faults:wait_for_each_other", ranks=2, timeout=120, paths=(str(SUPPORT),))
+    failure = lossgap_session.execute(task, "deadlock").failure
+    assert failure.error == "Hung" and "each waits for another" in failure.message
+    assert failure.details.count("in wait_for_each_other") == 2
+
+
+def test_a_rank_that_is_only_late_is_no_deadlock(lossgap_session):
+    task = Task(call="faults:keep_a_peer_waiting", ranks=2, paths=(str(SUPPORT),))
+    assert lossgap_session.execute(task, "late").failure is None
+
+
 def test_what_a_rank_started_ends_with_it(lossgap_session):
     task = Task(call="faults:leave_a_child", paths=(str(SUPPORT),))
     pid = lossgap_session.execute(task, "child").reports[0].value

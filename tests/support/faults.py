@@ -66,6 +66,24 @@ def hang_one_rank():
     torch.distributed.barrier()
 
 
+def wait_for_each_other():
+    import torch
+    from lossgap.worker.mcore.groups import start_model_parallel
+
+    start_model_parallel()
+    torch.distributed.recv(torch.zeros(1), src=1 - int(os.environ["RANK"]))
+
+
+def keep_a_peer_waiting():
+    import torch
+    from lossgap.worker.mcore.groups import start_model_parallel
+
+    start_model_parallel()
+    if os.environ["RANK"] == "1":
+        time.sleep(6)
+    torch.distributed.barrier()
+
+
 def leave_a_child():
     return subprocess.Popen(["sleep", "3600"]).pid
 

@@ -227,7 +227,7 @@ class Session:
                 gpus = held.enter_context(slots.reserved(self.device, task.ranks, self._stop))
             self._assign(task, folder, gpus)
             with self._progress.following(label, steps) as on_step:
-                result = supervise(parent, folder, task, on_step)
+                result = supervise(parent, folder, task, on_step, on_cpu=self.device == "cpu")
         result.shared_device = 0 < len(gpus) < task.ranks
         return result
 

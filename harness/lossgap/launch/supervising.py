@@ -16,6 +16,7 @@ from lossgap.errors import LossgapError, error_for
 from lossgap.launch import protocol
 from lossgap.launch.parent import Events
 from lossgap.launch.protocol import RankReport, Task
+from lossgap.launch.stillness import Stillness
 from lossgap.traces.schema import Failure, Step
 from lossgap.traces.shards import notes_file
 
@@ -24,6 +25,7 @@ _STACK_DUMP_SECONDS = 1.0
 _WAITING_FOR_PEERS = re.compile(
     r"torch/distributed/|wait_for_all_ranks|\.(wait|synchronize|item|cpu|tolist)\("
 )
+_IN_A_COLLECTIVE = re.compile(r"\.wait\(")
 
 
 class TaskResult(Struct, kw_only=True):
@@ -58,14 +60,16 @@ class Starter(Protocol):
 
 
 def supervise(
-    parent: Starter, folder: Path, task: Task, on_step: Callable[[int], None]
+    parent: Starter, folder: Path, task: Task, on_step: Callable[[int], None], on_cpu: bool = False
 ) -> TaskResult:
+    """Only `on_cpu` does a deadlock show before the timeout: a GPU works while its ranks sleep."""
     events = parent.start(folder, task.ranks)
     codes: dict[int, int] = {}
     hung: Failure | None = None
     killed = False
     steps = _StepCounter(notes_file(folder, 0))
-    deadline = time.monotonic() + task.timeout
+    stillness = Stillness()
+    progressed = time.monotonic()
     while len(codes) < task.ranks:
         try:
             event = events.get(timeout=_POLL_SECONDS)
@@ -73,17 +77,22 @@ def supervise(
             event = {}
         if "gone" in event:
             raise parent.lost()
+        if "pid" in event and on_cpu:
+            stillness.watch(event["pid"])
         if "code" in event:
             # A rank that we killed ourselves is not at fault.
             ours = killed and event["code"] == -signal.SIGKILL
             codes[event["rank"]] = 0 if ours else event["code"]
         if steps.advanced():
-            deadline = time.monotonic() + task.timeout
+            progressed = time.monotonic()
             on_step(steps.count)
-        if not killed and time.monotonic() > deadline and len(codes) < task.ranks:
-            parent.signal(folder, signal.SIGUSR1)
-            time.sleep(_STACK_DUMP_SECONDS)
-            hung = _hung_rank(folder, task, set(range(task.ranks)) - set(codes))
+        if not killed and (alive := set(range(task.ranks)) - set(codes)):
+            if time.monotonic() > progressed + task.timeout:
+                hung = _hung_rank(_stacks(parent, folder, alive), f"for {task.timeout:g} s")
+            elif not event and stillness.has_set_in():
+                stacks = _stacks(parent, folder, alive)
+                if all(_IN_A_COLLECTIVE.search(_innermost(each)) for each in stacks.values()):
+                    hung = _hung_rank(stacks, "for any rank, as each waits for another")
         if not killed and (hung or any(codes.values())):
             parent.signal(folder, signal.SIGKILL)
             killed = True
@@ -116,18 +125,27 @@ def _reports(folder: Path, task: Task) -> list[RankReport]:
     ]
 
 
-def _hung_rank(folder: Path, task: Task, alive: set[int]) -> Failure:
+def _stacks(parent: Starter, folder: Path, ranks: set[int]) -> dict[int, str]:
+    """Where each rank is now. Its file also holds the earlier dumps."""
+    files = {rank: protocol.stack_file(folder, rank) for rank in sorted(ranks)}
+
+    def dumps(file: Path) -> str:
+        return file.read_text(errors="replace") if file.exists() else ""
+
+    earlier = {rank: dumps(file) for rank, file in files.items()}
+    parent.signal(folder, signal.SIGUSR1)
+    time.sleep(_STACK_DUMP_SECONDS)
+    return {rank: dumps(file).removeprefix(earlier[rank]) for rank, file in files.items()}
+
+
+def _hung_rank(stacks: dict[int, str], how: str) -> Failure:
     """When one rank hangs the others wait for it, so blame one that is not waiting."""
-    stacks = {}
-    for rank in sorted(alive):
-        file = protocol.stack_file(folder, rank)
-        stacks[rank] = file.read_text(errors="replace") if file.exists() else ""
     places = {rank: _innermost(stack) for rank, stack in stacks.items()}
     rank = min(places, key=lambda rank: bool(_WAITING_FOR_PEERS.search(places[rank])))
     return Failure(
         rank=rank,
         error="Hung",
-        message=f"no progress for {task.timeout:g} s, {places[rank]}",
+        message=f"no progress {how}, {places[rank]}",
         details="\n".join(f"rank {rank}:\n{stack}" for rank, stack in stacks.items()),
     )
 

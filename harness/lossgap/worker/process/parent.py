@@ -78,7 +78,9 @@ class Parent:
                 os.kill(pid, order["signal"])
         else:
             for rank in range(order["ranks"]):
-                self._ranks[self._fork(folder, rank)] = (folder, rank)
+                pid = self._fork(folder, rank)
+                self._ranks[pid] = (folder, rank)
+                self._tell(folder=folder, rank=rank, pid=pid)
 
     def _fork(self, folder: str, rank: int) -> int:
         parent = os.getpid()
