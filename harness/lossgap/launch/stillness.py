@@ -4,8 +4,8 @@ import psutil
 
 # Counted in looks and not in seconds, so that a pause of the whole machine does not count.
 _LOOKS = 15
-# Gloo's own thread wakes now and then, even with nothing to send.
-_IDLE_CPU_SECONDS = 0.1
+# Of a rank, over all the looks. Gloo has a thread for each group, which polls even when idle.
+_IDLE_CPU_SECONDS = 0.5
 
 
 class Stillness:
