@@ -91,6 +91,8 @@ def test_a_case_has_the_fewest_ranks_that_its_layout_allows(levels, ranks):
         ("dropout tp2 recompute-all resume", "recompute-all resume"),
         ("padded mbs1 dp2", "dp2"),
         ("padded per-token-loss mbs1 dp2", "mbs1 dp2"),
+        ("dropout tp2-sp unscattered-embedding", ""),
+        ("tp2-sp unscattered-embedding", "tp2-sp unscattered-embedding"),
     ],
 )
 def test_the_reference_keeps_only_what_may_matter(levels, varied):

@@ -413,8 +413,15 @@ legitimate:
   - with: [masked-data, mtp-layers]
     keep: [microbatch]
     reason: MTP, aux and z-losses are normalised within each microbatch
+  - with: [dropout]
+    keep: [embedding-scatter]
+    reason: the embedding draws its dropout mask for the whole sequence, or for its own shard
 
 excluded:
+  - with: [growing-batch, dataset]
+    reason: Megatron sizes its datasets as if the batch did not grow.
+  - with: [growing-batch, sft-dataset]
+    reason: Megatron sizes its datasets as if the batch did not grow.
   - with: [restart, optimizer]
     device: cpu
     reason: Without Transformer Engine or Apex, the distributed optimizer cannot load its state.
