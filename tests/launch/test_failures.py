@@ -37,7 +37,8 @@ def test_a_deadlock_does_not_wait_for_the_timeout(lossgap_session):
         pytest.skip("only a CPU shows a deadlock early")
     task = Task(call="faults:wait_for_each_other", ranks=2, timeout=120, paths=(str(SUPPORT),))
     failure = lossgap_session.execute(task, "deadlock").failure
-    assert failure.error == "Hung" and "each waits for another" in failure.message
+    assert failure.error == "Hung"
+    assert "each waits for another" in failure.message
     assert failure.details.count("in wait_for_each_other") == 2
 
 
