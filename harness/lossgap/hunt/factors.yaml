@@ -50,8 +50,9 @@ models:
       flags: {optimizer: muon, muon-tp-mode: duplicated, muon-fp32-matmul-prec: high,
               muon-coefficient-type: simple, muon-num-ns-steps: 1}
   batch:
+    # Megatron sizes its datasets as if the batch did not grow.
     growing-batch: {flags: {global-batch-size: null, step-batch-size-schedule: "0:4 64:8"},
-                    without: [fp8]}
+                    without: [fp8, dataset, sft-dataset]}
   embeddings:
     tied: {flags: {untie-embeddings-and-output-weights: null}}
   positions:
@@ -418,10 +419,6 @@ legitimate:
     reason: the embedding draws its dropout mask for the whole sequence, or for its own shard
 
 excluded:
-  - with: [growing-batch, dataset]
-    reason: Megatron sizes its datasets as if the batch did not grow.
-  - with: [growing-batch, sft-dataset]
-    reason: Megatron sizes its datasets as if the batch did not grow.
   - with: [restart, optimizer]
     device: cpu
     reason: Without Transformer Engine or Apex, the distributed optimizer cannot load its state.
