@@ -11,7 +11,8 @@ import os, torch
 from lossgap import Around
 
 def nudge(loss, losses):
-    return loss(losses=losses + 2e-6 * torch.rand(1, generator=dice()))
+    # A draw for each token: one for all rounds to so few values that a rerun often has the same.
+    return loss(losses=losses * (1 + 2e-7 * torch.rand(losses.shape, generator=dice())))
 
 def dice():
     return torch.Generator().manual_seed(os.getpid())
