@@ -24,6 +24,7 @@ _ROUTED_TOGETHER = (
     "moe_router_force_biased",
 )
 _HIDDEN = "hidden_states"
+_NONE_KEPT = -1.0
 
 
 @dataclass(frozen=True)
@@ -78,15 +79,20 @@ def check_causality(path: str, call: Call, length: int, tally: Tally) -> None:
     other = hidden.flip(-1) * -2
     allowed = _ALLOWED[call.module.config.params_dtype]
     # An early cut makes one leaked token weigh much; a late one reaches across kernels' tiles.
-    for cut, parity in ((2, 0), (2, 1), (5 * length // 8 + 1, 0), (3 * length // 8 + 1, 1)):
+    cuts = ((2, 0), (2, 1), (5 * length // 8 + 1, 0), (3 * length // 8 + 1, 1))
+    worst = []
+    for cut, parity in cuts:
         kept = (numbers >= 0) & (numbers % length < cut) & (numbers // length % 2 == parity)
         found = call.output(torch.where(kept[..., None], hidden, other))
         kept &= expected.isfinite().all(-1)
-        if kept.any():
-            errors = ((found - expected).norm(dim=-1) / sizes)[kept]
-            position = int(numbers[kept][errors.argmax()]) % length
+        errors = ((found - expected).norm(dim=-1) / sizes).masked_fill(~kept, _NONE_KEPT)
+        error, at = errors.reshape(-1).max(0, keepdim=True)
+        worst.append(torch.cat([error, numbers.reshape(-1)[at] % length]))
+    # One copy, as each waits for the device.
+    for (cut, _), (error, position) in zip(cuts, torch.stack(worst).tolist(), strict=True):
+        if error != _NONE_KEPT:
             note = (
-                f"the output at position {position} changed with the positions from {cut} on, "
+                f"the output at position {position:.0f} changed with the positions from {cut} on, "
                 "the padding and the neighbouring documents"
             )
-            tally.measured("causality", f"activation/{path}", float(errors.max()), allowed, note)
+            tally.measured("causality", f"activation/{path}", error, allowed, note)

@@ -15,6 +15,7 @@ from lossgap.worker.mcore.optimizers import Share
 
 # Of a larger tensor, evenly spaced elements stand for all. That bounds the memory and the time.
 _MOST_ELEMENTS = 2**15
+_GROUPS_IN_A_COPY = 64
 _RULES: dict[str, Callable[..., Iterator[Expected]]] = {
     **dict.fromkeys(("torch.Adam", "torch.AdamW"), rules.adam),
     **dict.fromkeys(("transformer_engine.FusedAdam", "apex.FusedAdam"), rules.adam),
@@ -61,15 +62,17 @@ class Update:
                 self._note_cast(watched.share)
 
     def judge(self, *, applied: bool, norm: float | None, clip: float, loss_scale: float) -> None:
-        for name, weights, cast in self._casts:
-            wrong = int((weights != cast).logical_and(cast == cast).sum())
+        samples = [{"weights": weights, "cast": cast} for _, weights, cast in self._casts]
+        for (name, _, cast), pair in zip(self._casts, _on_host(samples), strict=True):
+            wrong = int(((pair["weights"] != pair["cast"]) & ~np.isnan(pair["cast"])).sum())
             note = f"{wrong} of {len(cast)} weights are not their master weight in {cast.dtype}"
             self._tally.measured("cast", f"param/{name}", wrong / len(cast), 0.0, note)
         if norm is not None and not math.isfinite(norm):
             return
         factor = (min(1.0, clip / (norm + _CLIP_EPS)) if norm and clip > 0 else 1.0) / loss_scale
+        states = _on_host([state for each in self._watched for state in (each.before, each.after)])
         for watched in self._watched:
-            before, after = _on_host(watched.before), _on_host(watched.after)
+            before, after = next(states), next(states)
             gradient = before.pop("gradient") * factor
             if not applied:
                 same = np.array_equal(before["weight"], after["weight"], equal_nan=True)
@@ -157,6 +160,13 @@ def _sample(tensor: Any) -> Any:
     return flat[:: -(-len(flat) // _MOST_ELEMENTS) | 1].clone()
 
 
-def _on_host(samples: dict[str, Any]) -> dict[str, Array]:
-    rows = torch.stack([sample.double() for sample in samples.values()]).cpu().numpy()
-    return dict(zip(samples, rows, strict=True))
+def _on_host(groups: list[dict[str, Any]]) -> Iterator[dict[str, Array]]:
+    """In few copies: on a shared GPU, each waits for the time slices of all other ranks."""
+    for start in range(0, len(groups), _GROUPS_IN_A_COPY):
+        some = groups[start : start + _GROUPS_IN_A_COPY]
+        samples = [sample for group in some for sample in group.values()]
+        # An offloaded optimizer has some of them on the CPU already.
+        device = next((sample.device for sample in samples if sample.is_cuda), "cpu")
+        joined = torch.cat([sample.to(device, torch.float64) for sample in samples]).cpu()
+        rows = iter(joined.split([len(sample) for sample in samples]))
+        yield from ({name: next(rows).numpy() for name in group} for group in some)

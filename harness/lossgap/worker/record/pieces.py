@@ -29,7 +29,7 @@ class Piece:
         for length, axis in zip(self.shape[:-1], axes[:-1], strict=True):
             rows = (rows[:, None] * length + axis).reshape(-1)
         columns = axes[-1] if axes else torch.zeros(1, dtype=torch.int64)
-        return rows.to(device), columns.to(device)
+        return rows.to(device, non_blocking=True), columns.to(device, non_blocking=True)
 
 
 @dataclass(frozen=True)
