@@ -2,9 +2,14 @@
 
 import os
 import tempfile
+import threading
+from contextlib import suppress
 
 import hypothesis
 import pytest
+from lossgap.errors import LossgapError
+from lossgap.launch import machine
+from lossgap.pytest_plugin import runner_of
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")
@@ -16,6 +21,19 @@ def pytest_configure(config):
         store = tempfile.TemporaryDirectory(prefix="lossgap-store-")
         config.add_cleanup(store.cleanup)
         os.environ["LOSSGAP_STORE"] = store.name
+
+
+def pytest_collection(session):
+    """Collecting takes as long as importing Megatron, so the GPU's tests do both at once."""
+    if session.config.option.markexpr == "gpu" and not machine.unmet_need("cuda"):
+        gpu = runner_of(session.config).session_or_skip("cuda")
+        threading.Thread(target=_warm_up, args=(gpu,), daemon=True).start()
+
+
+def _warm_up(session):
+    # The first test meets the same error, and reports it.
+    with suppress(LossgapError):
+        session.warm_up()
 
 
 @pytest.fixture

@@ -8,11 +8,13 @@ bits do not count. The band is measured once in a group, on one rank.
 
 The limits in verdicts/tensors/scales.py were drawn from the seeds 1 and 2; this begins at 101.
 Faults of the sizes that lossgap aims for are planted in the first group of each model.
+The runs are those of a hunt's screening, and must have the usual bits in that group.
 """
 
 import argparse
 import itertools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from error_rates import Case, Record, Results
@@ -21,13 +23,14 @@ from lossgap.files import make_folder
 from lossgap.jobs.loading import base_job, vary
 from lossgap.jobs.schema import Job
 from lossgap.launch.machine import choose_device
-from lossgap.launch.runs import Run
+from lossgap.launch.runs import Run, train
 from lossgap.launch.session import Session
 from lossgap.report.tables import table_text
 from lossgap.targets.resolving import resolve_target
 
 FIRST_SEED = 101
 _STEPS = 3
+_GROUPS_AT_ONCE = 3
 _PRECISIONS = {
     "bf16": {"bf16": True},
     "fp8": {"bf16": True, "fp8-format": "hybrid", "fp8-recipe": "tensorwise"},
@@ -64,7 +67,7 @@ def layouts(model: str, job: Job) -> dict[str, Job]:
 
 def clean_pairs(jobs: dict[str, Job]) -> Iterator[tuple[Case, Job]]:
     for first, second in itertools.combinations(jobs, 2):
-        yield Case("clean", f"{second} / {first}", Run(jobs[second])), jobs[first]
+        yield Case("clean", f"{second} / {first}", Run(jobs[second], quick=True)), jobs[first]
 
 
 def faulty_pairs(model: str, precision: str, jobs: dict[str, Job]) -> Iterator[tuple[Case, Job]]:
@@ -74,9 +77,14 @@ def faulty_pairs(model: str, precision: str, jobs: dict[str, Job]) -> Iterator[t
     here = (str(Path(__file__).resolve().parent),)
     # The layout that rounds least differently, and the one that rounds most differently.
     for layout, (fault, kind) in itertools.product(("data", "tensor and sequence"), faults.items()):
-        run = Run(vary(jobs[layout], advice=[f"planted_faults:{fault}"]), paths=here)
+        run = Run(vary(jobs[layout], advice=[f"planted_faults:{fault}"]), paths=here, quick=True)
         size = float(fault.split("@")[1])
         yield Case(kind, f"{layout}: {fault}", run, size), jobs["one rank"]
+
+
+def check_quick(session: Session, job: Job) -> None:
+    usual, quick = (train(session, Run(job, quick=quick)) for quick in (False, True))
+    assert usual.steps == quick.steps, f"a quick run has other bits: {quick.failure or job.flags}"
 
 
 def measure(
@@ -90,11 +98,14 @@ def measure(
     pairs += faulty_pairs(model, precision, jobs) if seed == FIRST_SEED else ()
     if not (pairs := [pair for pair in pairs if not results.has(group, pair[0])]):
         return
-    policy = Policy(noise=Side(session, Run(job)).noise())
+    if seed == FIRST_SEED:
+        session.each(lambda each: check_quick(session, each), [*jobs.values()][: options.layouts])
+    policy = Policy(noise=Side(session, Run(job, quick=True)).noise())
 
     def decide(pair: tuple[Case, Job]) -> None:
         case, reference = pair
-        found = judge(Side(session, case.run), Side(session, Run(reference)), policy).comparison
+        sides = (Side(session, run) for run in (case.run, Run(reference, quick=True)))
+        found = judge(*sides, policy).comparison
         first = next(iter(found.differences), None)
         results.add(
             group
@@ -135,9 +146,10 @@ def main() -> None:
     results = Results(options.results)
     if options.seeds:
         with Session(resolve_target(options.target), choose_device(options.device)) as session:
-            for seed in range(FIRST_SEED, FIRST_SEED + options.seeds):
-                for model in options.models:
-                    measure(session, results, model, seed, options)
+            seeds = range(FIRST_SEED, FIRST_SEED + options.seeds)
+            groups = [(model, seed) for seed in seeds for model in options.models]
+            with ThreadPoolExecutor(_GROUPS_AT_ONCE) as threads:
+                list(threads.map(lambda each: measure(session, results, *each, options), groups))
     print(summary(results.records))
 
 

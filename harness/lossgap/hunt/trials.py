@@ -65,7 +65,8 @@ class Trials:
 
     def first_steps(self, *cases: Case) -> list[Trace]:
         jobs = (self._space.job(case) for case in cases)
-        runs = (Run(replace(job, steps=1), paths=self._space.factors.paths) for job in jobs)
+        paths = self._space.factors.paths
+        runs = (Run(replace(job, steps=1), paths=paths, quick=True) for job in jobs)
         return self._session.each(lambda run: train(self._session, run, "dependence"), runs)
 
     def examine(self, case: Case) -> Outcome:
@@ -111,7 +112,7 @@ class Trials:
 
     def _judge(self, job: Job, reference: Job, confirming: bool) -> Outcome:
         paths = self._space.factors.paths
-        run = partial(Run, repeat=int(confirming), paths=paths)
+        run = partial(Run, repeat=int(confirming), quick=not confirming, paths=paths)
         sides = [
             Side(self._session, run(job, demands=demands_of(job)), "case"),
             Side(self._session, run(reference), "reference"),

@@ -51,7 +51,7 @@ class WarmParent:
             raise error_for(code, f"{self._label} cannot be imported here: {why}")
 
     def start(self, folder: Path, ranks: int) -> Events:
-        """Fork the ranks. Each sends its `pid`, and its `code` as it ends, unless `gone` comes."""
+        """Each rank sends its `pid`, and its `code` as it ends the task, unless `gone` comes."""
         events = Events()
         with self._lock:
             if self._gone:

@@ -40,7 +40,9 @@ class Task(Struct, frozen=True, kw_only=True):
     repeat: int = 0
     # Whether later commands may reuse the result. Not for a task with effects of its own.
     reusable: bool = False
-    # Runs next, in new processes, if this one succeeds. Both have the same `shared` folder.
+    # Whether it may run in the processes of an earlier task that had this too.
+    reuse_ranks: bool = False
+    # Runs next if this one succeeds. Both have the same `shared` folder.
     then: "Task | None" = None
 
 
@@ -68,6 +70,8 @@ class TrainRequest(Struct, frozen=True, kw_only=True):
     checks: bool = True
     # Whether step 1 also holds the weights that Megatron drew.
     initial: bool = False
+    # Whether pairs of tensor- or expert-parallel ranks use gloo, on a GPU too.
+    gloo: bool = False
 
 
 class Crossing(Struct, array_like=True):

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from lossgap.jobs.schema import Job
+from lossgap.jobs.variations import matching
 from lossgap.launch import protocol
 from lossgap.launch.environment import numerical_env
 from lossgap.launch.interpreters import interpreter
@@ -29,6 +30,8 @@ from lossgap.verdicts.tensors.noise import CALIBRATION_RUNS, measure_noise
 from lossgap.version import VERSION
 
 _FOLDER_FLAGS = {"save", "load", "pretrained-checkpoint", "tensorboard-dir"}
+# With these, the timing of tensor- or expert-parallel collectives is part of what is tested.
+_ON_STREAMS = "*moe*overlap* overlap-moe* tp-comm*"
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,9 @@ class Run:
     submodules_at: int = 0
     # Adds Megatron's own initial weights to the trace. Only one layout and device repeats them.
     initial: bool = False
+    # For screening: the ranks of earlier jobs, and on a shared GPU gloo for most collectives.
+    # It should change no bit, but confirm a failure without it.
+    quick: bool = False
 
 
 def train(session: Session, run: Run, label: str = "job") -> Trace:
@@ -57,16 +63,16 @@ def train(session: Session, run: Run, label: str = "job") -> Trace:
 
 
 def execute_run(session: Session, run: Run, label: str) -> TaskResult:
-    task = training_task(run)
+    task = training_task(run, shared_gpu=session.shares_gpus(run.job.ranks))
     result = session_for(session, run.job).execute(task, label, run.job.steps)
     result.raise_own_error()
     return result
 
 
-def training_task(run: Run) -> Task:
+def training_task(run: Run, *, shared_gpu: bool = False) -> Task:
     """For a job that resumes, the half that saves and then the half that loads."""
     if run.job.engine == "transformers":
-        return reference_task(run.job)
+        return replace(reference_task(run.job), reuse_ranks=run.quick)
     job, resume = replace(run.job, resume=None), run.job.resume
     request = TrainRequest(
         job=job,
@@ -75,6 +81,7 @@ def training_task(run: Run) -> Task:
         submodules_at=run.submodules_at,
         checks=run.checks,
         initial=run.initial,
+        gloo=run.quick and shared_gpu and not job.graphed and not matching(job.flags, _ON_STREAMS),
     )
     if resume is None:
         return _task(run, request)
@@ -102,6 +109,7 @@ def _task(run: Run, request: TrainRequest) -> Task:
         repeat=run.repeat,
         # The store neither keeps a job's own folders, nor sees what is added to them.
         reusable=not job.flags.keys() & _FOLDER_FLAGS,
+        reuse_ranks=run.quick and not job.graphed and "distributed-backend" not in job.flags,
     )
 
 

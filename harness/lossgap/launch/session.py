@@ -152,6 +152,13 @@ class Session:
     def inventory(self) -> list[str]:
         return machine.inventory(self.device)
 
+    def shares_gpus(self, ranks: int) -> bool:
+        return self.device == "cuda" and 0 < len(machine.gpus()) < ranks
+
+    def warm_up(self) -> None:
+        """Import the target now, and not with the first task."""
+        self._parent({})
+
     def key(self, task: Task) -> str:
         """Covers all that can change the result, except the files that the ranks will read."""
         where = [self.device, self.inventory(), self._warm, self._attempt]

@@ -65,7 +65,7 @@ def redirect_cuda_to_cpu() -> None:
     _redirect_tensors()
     _redirect_random_state()
     _adapt_collectives()
-    _allow_uneven_shares()
+    vars(torch.distributed).update(with_uneven_shares())
     _rule_out_te_classes()
 
 
@@ -165,7 +165,7 @@ def _adapt_collectives() -> None:
     torch.distributed.all_to_all_single = all_to_all_single
 
 
-def _allow_uneven_shares() -> None:
+def with_uneven_shares() -> dict[str, Any]:
     """NCCL gathers and scatters parts of different lengths, and gloo does not."""
     gather, scatter = torch.distributed.all_gather, torch.distributed.reduce_scatter
 
@@ -187,7 +187,7 @@ def _allow_uneven_shares() -> None:
         shares = total.split([len(part) for part in input_list])
         output.copy_(shares[torch.distributed.get_rank(options.get("group"))])
 
-    vars(torch.distributed).update(all_gather=all_gather, reduce_scatter=reduce_scatter)
+    return {"all_gather": all_gather, "reduce_scatter": reduce_scatter}
 
 
 def _rule_out_te_classes() -> None:

@@ -1,6 +1,7 @@
 """The reference's only rank: a fork of a warm parent that has imported transformers."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,7 +17,13 @@ from lossgap.worker.hf.training import train
 from lossgap.worker.process.blame import failure_of
 
 
-def main(folder: Path) -> NoReturn:
+def main(folder: Path, next_task: Callable[[], Path] | None = None) -> NoReturn:
+    while (succeeded := _serve(folder)) and next_task:
+        folder = next_task()
+    os._exit(0 if succeeded else 1)
+
+
+def _serve(folder: Path) -> bool:
     assignment = msgspec.json.decode(protocol.assignment_file(folder).read_bytes(), type=Assignment)
     try:
         plan = msgspec.convert(assignment.task.arguments["plan"], Plan)
@@ -29,4 +36,4 @@ def main(folder: Path) -> NoReturn:
         code = getattr(error, "exit_code", LossgapError.exit_code)
         report = RankReport(failure=failure, exit_code=int(code))
     write_atomically(protocol.report_file(folder, 0), msgspec.json.encode(report))
-    os._exit(1 if report.failure else 0)
+    return not report.failure

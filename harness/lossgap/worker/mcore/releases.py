@@ -40,7 +40,7 @@ def pretrain(
 ) -> None:
     def take_flags(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
         sys.argv = ["lossgap", *flags.command_line(job, device, parser)]
-        mock.patch.object(parser, "error", flags.refuse).start()
+        vars(parser)["error"] = flags.refuse
         return parser
 
     takes = inspect.signature(GPTModel.forward).parameters

@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import msgspec
@@ -22,6 +22,7 @@ from lossgap.worker.mcore.arguments import argument_advice
 from lossgap.worker.mcore.checkpoint_args import with_checkpoint_args
 from lossgap.worker.mcore.configs import config_values
 from lossgap.worker.mcore.feeding import dataset_provider, forward_step
+from lossgap.worker.mcore.groups import busiest_on_gloo
 from lossgap.worker.mcore.layout import place_tensors
 from lossgap.worker.mcore.own_groups import own_groups_advice
 from lossgap.worker.mcore.recorder import Recorder
@@ -37,7 +38,7 @@ def train_request(request: dict[str, Any]) -> dict[str, Any]:
     if parsed.checkpoint:
         job = replace(job, flags=job.flags | {parsed.checkpoint: f"{shared}/checkpoint"})
     submodules = Submodules(parsed.submodules_at)
-    with applying(submodules.advice()):
+    with applying(submodules.advice()), busiest_on_gloo() if parsed.gloo else nullcontext():
         facts = train(
             job,
             perturbation=parsed.perturbation,

@@ -2,7 +2,6 @@
 
 import argparse
 import ast
-import ctypes
 import functools
 import importlib
 import inspect
@@ -21,9 +20,9 @@ from lossgap.launch import protocol
 from lossgap.patching import lookup
 from lossgap.worker.process import lines
 from lossgap.worker.process.blame import import_error
+from lossgap.worker.process.driver import cuda_started
 from lossgap.worker.process.imports import import_target
 
-_CUDA_ERROR_NOT_INITIALIZED = 3
 _TOKENIZERS = "megatron.core.tokenizers.text"
 # Each module, and whether a job can do without it.
 _MODULES = (
@@ -81,16 +80,6 @@ def without_transformers() -> Iterator[None]:
     finally:
         if hidden:
             del sys.modules["transformers"]
-
-
-def cuda_started() -> bool:
-    """Whether the driver was initialised in this process, after which forks cannot use it."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    status: int = driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
-    return status != _CUDA_ERROR_NOT_INITIALIZED
 
 
 def _prepare_parser() -> None:

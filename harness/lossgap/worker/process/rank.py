@@ -5,25 +5,48 @@ import os
 import signal
 import sys
 import time
+import traceback
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
 
 from lossgap.errors import LossgapError
 from lossgap.files import write_atomically
 from lossgap.launch import protocol
-from lossgap.launch.protocol import Assignment, RankReport
+from lossgap.launch.protocol import Assignment, RankReport, Task
 from lossgap.patching import CALLS, applying, lookup
 from lossgap.worker.process import blame, context, lines, sources
+from lossgap.worker.process.driver import sleep_while_waiting
 from lossgap.worker.process.imports import import_target
 
+if TYPE_CHECKING:
+    from lossgap.worker.process.reusing import ReusedRank
 
-def main(folder: Path) -> NoReturn:
+
+def main(folder: Path, next_task: Callable[[], Path] | None = None) -> NoReturn:
+    """`next_task` says that the rank is free, and waits for another task's folder."""
+    reused: ReusedRank | None = None
+
+    def prepare(assignment: Assignment, me: context.Context) -> None:
+        nonlocal reused
+        if not reused:
+            _prepare(assignment, me.rank)
+        if next_task and not reused:
+            reused = lookup("lossgap.worker.process.reusing:ReusedRank")(me)
+
+    while (succeeded := _serve(folder, prepare)) and next_task and reused and _is_reset(reused):
+        folder = next_task()
+    # Ranks that share a GPU hang in NCCL's teardown, so skip the interpreter's.
+    os._exit(0 if succeeded else 1)
+
+
+def _serve(folder: Path, prepare: Callable[[Assignment, context.Context], None]) -> bool:
     rank = int(os.environ["RANK"])
-    log = os.open(protocol.log_file(folder, rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
-    os.dup2(log, 1)
-    os.dup2(log, 2)
+    with protocol.log_file(folder, rank).open("a") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
     faulthandler.enable()
     stacks = protocol.stack_file(folder, rank).open("w")
     faulthandler.register(signal.SIGUSR1, stacks, all_threads=False)
@@ -35,7 +58,8 @@ def main(folder: Path) -> NoReturn:
     context.enter(me)
     sources.note_files()
     try:
-        report = RankReport(value=msgspec.to_builtins(_run(assignment, rank)))
+        prepare(assignment, me)
+        report = RankReport(value=msgspec.to_builtins(_run(assignment.task)))
     except BaseException as error:
         report = _failed(rank, error, probing=assignment.task.call == protocol.PROBE)
     report.sources, report.files = sources.files_used()
@@ -46,11 +70,19 @@ def main(folder: Path) -> NoReturn:
     write_atomically(protocol.report_file(folder, rank), msgspec.json.encode(report).decode())
     if not report.failure:
         me.wait_for_all_ranks()
-    # Ranks that share a GPU hang in NCCL's teardown, so skip the interpreter's.
-    os._exit(1 if report.failure else 0)
+    return not report.failure
 
 
-def _run(assignment: Assignment, rank: int) -> Any:
+def _is_reset(reused: "ReusedRank") -> bool:
+    try:
+        return reused.reset()
+    except Exception:
+        # This task is done, and the next gets new ranks.
+        traceback.print_exc()
+        return False
+
+
+def _prepare(assignment: Assignment, rank: int) -> None:
     task = assignment.task
     os.environ.update(task.env)
     _take_device(assignment, rank)
@@ -67,6 +99,9 @@ def _run(assignment: Assignment, rank: int) -> Any:
         from lossgap.worker.cpu.redirect import redirect_cuda_to_cpu
 
         redirect_cuda_to_cpu()
+
+
+def _run(task: Task) -> Any:
     with applying(lookup(protocol.SWITCHES)(task.switches)):
         return lookup(task.call)(**task.arguments)
 
@@ -82,6 +117,8 @@ def _take_device(assignment: Assignment, rank: int) -> None:
     if 0 < len(gpus) < assignment.task.ranks:
         # NCCL refuses two ranks on one GPU unless it takes them for different hosts.
         os.environ.update(NCCL_HOSTID=f"lossgap-rank-{rank}", NCCL_IB_DISABLE="1")
+    if gpus:
+        sleep_while_waiting(int(os.environ["LOCAL_RANK"]))
 
 
 def _failed(rank: int, error: BaseException, *, probing: bool) -> RankReport:
