@@ -48,7 +48,7 @@ class OneBugOnly(Explainer):
             levels = [set(space.factors.named(name)) for name in names]
             if all(case & options for options in levels):
                 part = space.supplied_from(case, case & set().union(*levels))
-                if self.on_the_fix.screen(part, outcome.steps, outcome.oracle).kind != "held":
+                if self.on_the_fix.screen_for(outcome, part).kind != "held":
                     space.avoided += map(frozenset, product(*levels))
                     return Event(entry.number, case, outcome.kind, (part,))
         return super().explain(entry, outcome)

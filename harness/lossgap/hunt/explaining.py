@@ -51,7 +51,7 @@ class Explainer:
             case = entry.case
             guesses = [*self._at_these_levels([*self.refused], case), self._named_in(outcome, case)]
             cause = causes[-1] if causes else shrink(self._space, case, ask, guesses)
-            self.refused[cause] = self._trials.screen(cause, outcome.steps, outcome.oracle).message
+            self.refused[cause] = self._trials.screen_for(outcome, cause).message
             return event((cause,))
         if not causes[1:] and (repeat := self._as_a_repeat(entry, outcome, causes)):
             return event((repeat[0],), repeat[1])
@@ -82,7 +82,7 @@ class Explainer:
         """One try, which saves a shrinking where a finding is back, perhaps at other levels."""
         for earlier in [*self.findings]:
             for part in hints or self._at_these_levels([earlier.case], entry.case):
-                again = self._trials.screen(part, outcome.steps, outcome.oracle)
+                again = self._trials.screen_for(outcome, part)
                 if again.comparison and earlier.repeats(
                     Finding(self._space, part, again.comparison, entry.number, outcome.oracle)
                 ):
@@ -91,7 +91,7 @@ class Explainer:
         return None
 
     def _fails_like(self, outcome: Outcome, case: Case) -> bool:
-        return self._trials.screen(case, outcome.steps, outcome.oracle).kind == outcome.kind
+        return self._trials.screen_for(outcome, case).kind == outcome.kind
 
     def _at_these_levels(self, causes: Iterable[Case], case: Case) -> Iterator[Case]:
         """For each cause whose factors the case has too, the case's own levels of them."""

@@ -24,7 +24,7 @@ from lossgap.launch.session import OutOfTime, Session
 from lossgap.verdicts.model import Verdict
 
 _RANKS_OF_A_CASE = 3
-_RANKS_OF_A_SHRINKING = 8
+_RANKS_OF_A_SHRINKING = 4
 
 
 class Hunt:
@@ -50,8 +50,8 @@ class Hunt:
         room = session.room()
         # One more than fits, so that no slot waits while a case is drawn or judged.
         self._at_once = -(-room // _RANKS_OF_A_CASE) + 1
-        self._shrinkers = max(1, room // _RANKS_OF_A_SHRINKING)
-        self.explainer = Explainer(self.space, self.trials, width=max(1, room // 4))
+        self._shrinkers = room // _RANKS_OF_A_SHRINKING + 1
+        self.explainer = Explainer(self.space, self.trials, width=max(1, room // 8))
         self.events: list[Event] = []
         # Each varied level, pair and triple that was part of a case that held.
         self.covered: set[Case] = set()

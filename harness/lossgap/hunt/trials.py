@@ -22,6 +22,7 @@ from lossgap.launch.runs import Run, execute_run, train
 from lossgap.launch.session import OutOfTime, Session
 from lossgap.traces.schema import Trace
 from lossgap.verdicts.model import Comparison
+from lossgap.verdicts.tensors.demands import Demands
 
 Kind = Literal["held", "refused", "differed", "crashed"]
 
@@ -35,6 +36,12 @@ class Outcome(Struct, kw_only=True):
     steps: int | None = None
     oracle: Oracle = "layout"
 
+    @property
+    def is_race(self) -> bool:
+        """Whether it took a replay to see the failure."""
+        differences = self.comparison.differences if self.comparison else []
+        return any(each.invariant == "replay" for each in differences)
+
 
 class Trials:
     def __init__(self, session: Session, space: Space, seconds: float) -> None:
@@ -46,7 +53,7 @@ class Trials:
         self.without_transformers = "" if found else NEEDS_TRANSFORMERS
         # The hashes of the jobs that agreed with it.
         self.held_by_transformers: set[str] = set()
-        self._outcomes: dict[tuple[str, str, bool], Outcome] = {}
+        self._outcomes: dict[tuple[str, str, bool, bool], Outcome] = {}
 
     def has_time(self) -> bool:
         return time.monotonic() < self._deadline
@@ -77,13 +84,19 @@ class Trials:
             return outcome if checked.kind == "refused" else checked
         return outcome
 
-    def screen(self, case: Case, steps: int | None = None, oracle: Oracle = "layout") -> Outcome:
+    def screen_for(self, failure: Outcome, case: Case) -> Outcome:
+        """A screening with no more runs and steps than it takes to see such a failure."""
+        return self.screen(case, failure.steps, failure.oracle, replay=failure.is_race)
+
+    def screen(
+        self, case: Case, steps: int | None = None, oracle: Oracle = "layout", replay: bool = True
+    ) -> Outcome:
         """A quick judgement, for the search and for shrinking."""
         if (jobs := jobs_for(self._space, case, oracle)) is None:
             return Outcome(kind="refused", message="transformers cannot express it")
         if steps and not jobs[0].graphed and not jobs[0].resume:
             jobs = replace(jobs[0], steps=steps), replace(jobs[1], steps=steps)
-        return replace(self._outcome(*jobs, confirming=False), oracle=oracle)
+        return replace(self._outcome(*jobs, confirming=False, replay=replay), oracle=oracle)
 
     def confirm(self, case: Case, oracle: Oracle = "layout") -> Outcome:
         """The judgement of a scenario: new processes, and the noise measured on the reference."""
@@ -99,22 +112,25 @@ class Trials:
                 return again
         return outcome
 
-    def _outcome(self, job: Job, reference: Job, *, confirming: bool) -> Outcome:
-        key = (job.hash(), reference.hash(), confirming)
+    def _outcome(
+        self, job: Job, reference: Job, *, confirming: bool, replay: bool = True
+    ) -> Outcome:
+        key = (job.hash(), reference.hash(), confirming, replay)
         if key not in self._outcomes:
             try:
-                self._outcomes[key] = self._judge(job, reference, confirming)
+                self._outcomes[key] = self._judge(job, reference, confirming, replay)
             except NeverReplayed as error:
                 self._outcomes[key] = Outcome(kind="refused", message=str(error))
             except (BadInput, CannotRun) as error:
                 self._outcomes[key] = Outcome(kind="refused", message=str(error), steps=1)
         return self._outcomes[key]
 
-    def _judge(self, job: Job, reference: Job, confirming: bool) -> Outcome:
+    def _judge(self, job: Job, reference: Job, confirming: bool, replay: bool) -> Outcome:
         paths = self._space.factors.paths
         run = partial(Run, repeat=int(confirming), quick=not confirming, paths=paths)
+        demands = demands_of(job) if replay else Demands(invariants={"replay": False})
         sides = [
-            Side(self._session, run(job, demands=demands_of(job)), "case"),
+            Side(self._session, run(job, demands=demands), "case"),
             Side(self._session, run(reference), "reference"),
         ]
         judged = judge(sides[0], sides[1], Policy(screening=not confirming))

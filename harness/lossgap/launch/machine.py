@@ -31,6 +31,8 @@ class Gpu:
     capability: tuple[int, ...]
     # The compute mode, as nvidia-smi spells it.
     mode: str = "Default"
+    # In MiB, where it is known.
+    memory: int | None = None
 
     @property
     def family(self) -> str:
@@ -41,7 +43,8 @@ class Gpu:
 @functools.cache
 def gpus() -> tuple[Gpu, ...]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    listing = _nvidia_smi("--query-gpu=uuid,name,compute_cap,compute_mode", "--format=csv,noheader")
+    fields = "uuid,name,compute_cap,compute_mode,memory.total"
+    listing = _nvidia_smi(f"--query-gpu={fields}", "--format=csv,noheader,nounits")
     return visible_gpus(listing, visible, _nvidia_smi("-L") if "MIG-" in (visible or "") else "")
 
 
@@ -56,13 +59,15 @@ def _nvidia_smi(*options: str) -> str:
 
 def visible_gpus(listing: str, visible: str | None, tree: str = "") -> tuple[Gpu, ...]:
     """The GPUs that CUDA would offer. `tree` is from `nvidia-smi -L`, which shows MIG instances."""
-    rows = [line.split(", ") for line in listing.splitlines() if line.strip()]
-    found = [
-        Gpu(uuid, name, tuple(map(int, sm.split("."))), *mode) for uuid, name, sm, *mode in rows
-    ]
+    found = [_listed(*line.split(", ")) for line in listing.splitlines() if line.strip()]
     if visible is not None:
         found = _chosen(visible, found, _instances(tree, found))
     return tuple(gpu for gpu in found if gpu.mode != "Prohibited")
+
+
+def _listed(uuid: str, name: str, sm: str, mode: str = "Default", memory: str = "") -> Gpu:
+    capability = tuple(map(int, sm.split(".")))
+    return Gpu(uuid, name, capability, mode, int(memory) if memory.isdecimal() else None)
 
 
 def _chosen(visible: str, whole: list[Gpu], instances: list[Gpu]) -> list[Gpu]:
@@ -88,7 +93,7 @@ def _instances(tree: str, whole: list[Gpu]) -> list[Gpu]:
         if not uuid.startswith("MIG-"):
             parent = by_uuid.get(uuid)
         elif parent:
-            instances.append(replace(parent, uuid=uuid))
+            instances.append(replace(parent, uuid=uuid, memory=None))
     return instances
 
 

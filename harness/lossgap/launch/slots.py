@@ -15,7 +15,9 @@ from lossgap.launch import machine
 from lossgap.launch.machine import Device
 
 SLOTS_VARIABLE = "LOSSGAP_SLOTS"
-# Each rank holds a CUDA context of about 1 GB.
+# A rank holds about 1.4 GB of an H100's memory, and may be beside one that waits for a task.
+_MIB_PER_RANK = 3000
+# Where the memory is unknown.
 _RANKS_PER_GPU = 16
 # A quarter of a short job's time goes on waiting for its peers, its start and its end.
 _SPARE_ON_A_CPU = 2
@@ -32,12 +34,14 @@ def slot_count(device: Device) -> int:
     chosen = os.environ.get(SLOTS_VARIABLE)
     if chosen and (not chosen.isdecimal() or int(chosen) < 1):
         raise BadInput(f"{SLOTS_VARIABLE} must be a positive number of ranks, not '{chosen}'")
-    wanted = int(chosen or machine.cores() + _SPARE_ON_A_CPU * (device == "cpu"))
+    cores = machine.cores()
+    wanted = int(chosen or cores + (_SPARE_ON_A_CPU if device == "cpu" else cores // 4))
     if _exclusive(device):
         return min(wanted, len(machine.gpus()))
     if device == "cpu" or chosen:
         return wanted
-    return min(wanted, _RANKS_PER_GPU * len(machine.gpus()))
+    fit = (gpu.memory // _MIB_PER_RANK if gpu.memory else _RANKS_PER_GPU for gpu in machine.gpus())
+    return min(wanted, max(1, min(fit, default=0)) * len(machine.gpus()))
 
 
 def _exclusive(device: Device) -> bool:

@@ -59,7 +59,7 @@ class Runner:
             threads = slots.slot_count(device) // (2 if device == "cpu" else 1)
             self._threads[device] = ThreadPoolExecutor(max(1, threads))
         required, exact = self._options.lossgap_require, self._options.lossgap_exact
-        for scenario in sorted(scenarios, key=lambda each: not _compiles_kernels(each)):
+        for scenario in sorted(scenarios, key=_lasts_long, reverse=True):
             if (scenario.path, device) not in self._started:
                 self._started[scenario.path, device] = self._threads[device].submit(
                     run_scenario, self._background[device], scenario, required=required, exact=exact
@@ -95,6 +95,6 @@ class Runner:
             threads.shutdown(cancel_futures=True)
 
 
-def _compiles_kernels(scenario: Scenario) -> bool:
-    """Started last, such a scenario would hold up the end."""
-    return bool({"flash-linear-attention", "mamba-ssm"} & set(scenario.needs))
+def _lasts_long(scenario: Scenario) -> tuple[bool, bool]:
+    """Started last, one that compiles kernels, or probes before its arms, would hold up the end."""
+    return bool({"flash-linear-attention", "mamba-ssm"} & set(scenario.needs)), bool(scenario.fix)

@@ -57,6 +57,8 @@ class GlobalState:
         gc.enable()
 
     def _note(self) -> None:
+        gc.collect()
+        gc.disable()
         self._modules = _watched()
         self._containers: list[tuple[Any, Any]] = []
         self._classes: list[tuple[type, dict[str, Any]]] = []
@@ -68,8 +70,8 @@ class GlobalState:
                 seen.add(id(value))
                 waiting += self._parts(value)
         # The collector would look through all these copies after each job.
-        gc.collect()
         gc.freeze()
+        gc.enable()
 
     def _parts(self, value: Any) -> Iterable[Any]:
         """Notes the value if it can change, and returns what it holds."""
