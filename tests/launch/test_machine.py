@@ -24,8 +24,8 @@ GPU 2: NVIDIA A100 (UUID: GPU-cc)
 def simulate(monkeypatch, empty_cache):
     """A machine with CUDA torch, Transformer Engine and so many GPUs of one kind."""
 
-    def install(sm, count=1, mode="Default", **versions):
-        listing = "".join(f"GPU-{n}, the GPU, {sm}, {mode}\n" for n in range(count))
+    def install(sm, count=1, mode="Default", memory="[N/A]", **versions):
+        listing = "".join(f"GPU-{n}, the GPU, {sm}, {mode}, {memory}\n" for n in range(count))
         versions = {"torch": "2.6.0a0+nv25.01"} | versions
         monkeypatch.setattr(machine, "gpus", lambda: machine.visible_gpus(listing, None))
         monkeypatch.setattr(machine, "package_version", lambda n: versions.get(n.replace("-", "_")))
@@ -149,6 +149,14 @@ def test_an_exclusive_gpu_takes_one_rank(simulate, monkeypatch):
         slots.reserved("cuda", 3, threading.Event()),
     ):
         pass
+
+
+@pytest.mark.parametrize(("memory", "room"), [(81559, 32), (24564, 16), (2048, 2), ("[N/A]", 32)])
+def test_a_small_gpu_gets_fewer_ranks(simulate, monkeypatch, memory, room):
+    simulate("9.0", count=2, memory=memory)
+    monkeypatch.setattr(machine, "cores", lambda: 64)
+    monkeypatch.delenv("LOSSGAP_SLOTS", raising=False)
+    assert slots.slot_count("cuda") == room
 
 
 def test_a_prohibited_gpu_is_not_used(simulate):

@@ -17,7 +17,7 @@ from lossgap.launch.machine import Device
 SLOTS_VARIABLE = "LOSSGAP_SLOTS"
 # A rank holds about 1.4 GB of an H100's memory, and may be beside one that waits for a task.
 _MIB_PER_RANK = 3000
-# Where the memory is unknown.
+# More only wait for their time slices.
 _RANKS_PER_GPU = 16
 # A quarter of a short job's time goes on waiting for its peers, its start and its end.
 _SPARE_ON_A_CPU = 2
@@ -34,14 +34,13 @@ def slot_count(device: Device) -> int:
     chosen = os.environ.get(SLOTS_VARIABLE)
     if chosen and (not chosen.isdecimal() or int(chosen) < 1):
         raise BadInput(f"{SLOTS_VARIABLE} must be a positive number of ranks, not '{chosen}'")
-    cores = machine.cores()
-    wanted = int(chosen or cores + (_SPARE_ON_A_CPU if device == "cpu" else cores // 4))
+    wanted = int(chosen or machine.cores() + _SPARE_ON_A_CPU * (device == "cpu"))
     if _exclusive(device):
         return min(wanted, len(machine.gpus()))
     if device == "cpu" or chosen:
         return wanted
-    fit = (gpu.memory // _MIB_PER_RANK if gpu.memory else _RANKS_PER_GPU for gpu in machine.gpus())
-    return min(wanted, max(1, min(fit, default=0)) * len(machine.gpus()))
+    fit = [max(1, gpu.memory // _MIB_PER_RANK) for gpu in machine.gpus() if gpu.memory]
+    return min(wanted, min([*fit, _RANKS_PER_GPU]) * len(machine.gpus()))
 
 
 def _exclusive(device: Device) -> bool:
