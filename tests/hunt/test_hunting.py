@@ -11,10 +11,14 @@ from lossgap.hunt.factors import load_factors
 from lossgap.hunt.findings import Finding, scenario_text
 from lossgap.hunt.hunting import Hunt
 from lossgap.hunt.log import Entry
+from lossgap.hunt.oracles import jobs_for
 from lossgap.hunt.space import Space
-from lossgap.hunt.trials import Trials
+from lossgap.hunt.trials import Outcome, Trials
+from lossgap.launch.session import Session
 from lossgap.report import hunt_files, hunt_text
 from lossgap.scenarios.loading import load_scenario
+from lossgap.targets.model import PINNED_RELEASE
+from lossgap.targets.resolving import resolve_target
 from lossgap.traces.schema import Failure
 from msgspec.structs import replace
 
@@ -153,10 +157,33 @@ def test_a_replay_finds_a_race_that_stays_within_the_noise(lossgap_session, tmp_
     factors.paths, space = (str(SUPPORT),), Space(factors, device="cpu", most_ranks=1)
     trials, case = Trials(lossgap_session, space, math.inf), frozenset({"overlapped-reduce"})
     assert trials.screen(frozenset({"recompute-all"})).kind == "held"
-    comparison = trials.screen(case).comparison
+    race = trials.screen(case)
+    comparison = race.comparison
+    # Shrinking replays only where the failure took a replay to see.
+    assert trials.screen_for(race, case).kind == "differed"
+    assert trials.screen_for(Outcome(kind="crashed"), case).kind == "held"
     assert [each.invariant for each in comparison.differences] == ["replay"]
     (tmp_path / "found.yaml").write_text(scenario_text(Finding(space, case, comparison, 1)))
     assert load_scenario(tmp_path / "found.yaml").demands.invariants == {"replay": True}
+
+
+def test_a_known_difference_from_transformers_leaves_the_layouts_to_compare():
+    pytest.importorskip("transformers")
+    space = Space(load_factors(), device="cpu", most_ranks=2)
+    case = frozenset({"moe", "global-aux-loss", "dp2", "recompute-all"})
+    assert jobs_for(space, case, "transformers")[0].ranks == 2
+    space.unlike_transformers += [k for k in space.factors.known if k.oracle == "transformers"]
+    assert jobs_for(space, case, "transformers")[0].ranks == 1
+    assert space.allows(case)
+
+
+@pytest.mark.nightly
+def test_the_pinned_release_shows_each_known_finding_that_a_cpu_can_run():
+    with Session(resolve_target(PINNED_RELEASE), "cpu") as session:
+        hunt = Hunt(session, load_factors(), seed=1, seconds=math.inf, most_ranks=4)
+        runnable = [each for each in hunt.space.factors.known if hunt.space.plainest_case(each)]
+        list(hunt.run(0))
+    assert [known for known, _ in hunt.known] == runnable
 
 
 def test_findings_are_written_as_scenarios_and_issues(hunt, tmp_path):

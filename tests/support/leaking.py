@@ -1,5 +1,6 @@
 """Run on a rank: see what an earlier task left behind, and leave as much as possible."""
 
+import functools
 import os
 
 import torch
@@ -7,6 +8,8 @@ from lossgap.worker.mcore.groups import start_model_parallel
 from megatron.core import parallel_state
 from megatron.core.transformer.mlp import MLP
 from megatron.training import global_vars
+
+_NESTED = {"list": []}
 
 
 def look_and_litter():
@@ -38,3 +41,37 @@ def litter_then_look():
 
 def whereabouts():
     return {"parent": os.getppid(), "process": os.getpid()}
+
+
+def litter_deeply():
+    """State that is not a module's own variable, and a module that is imported late."""
+    from megatron.core.transformer.moe.moe_utils import MoEAuxLossAutoScaler as scaler
+
+    seen = {
+        "class variable": scaler.main_loss_backward_scale is not None,
+        "nested list": bool(_NESTED["list"]),
+        "default": bool(_remember()),
+        "cache": _cached.cache_info().currsize > 0,
+    }
+    scaler.main_loss_backward_scale = 2
+    _NESTED["list"].append(1)
+    _remember(1)
+    _cached()
+    import leaking_late
+
+    seen["late module"] = leaking_late.CALLS > 0
+    leaking_late.CALLS += 1
+    return seen
+
+
+def _remember(*values, kept=[]):  # noqa: B006
+    kept += values
+    return kept
+
+
+@functools.cache
+def _cached(): ...
+
+
+def crash():
+    raise ArithmeticError

@@ -22,6 +22,8 @@ from lossgap.traces.schema import Failure
 
 BUILTIN = Path(__file__).with_name("factors.yaml")
 _MEGATRON_FUNCTION = re.compile(r'File ".*/megatron/[^"]*", line \d+, in (\S+)')
+# The keys of a rule that list levels.
+_NAMING = ("having", "without", "keep", "shown_with")
 _JOB_KEYS = (
     *("flags", "data", "env", "steps", "resume"),
     *("arguments", "loss", "groups", "checkpoint_args"),
@@ -71,6 +73,8 @@ class Excluded(Condition, frozen=True, kw_only=True):
 class Known(Condition, frozen=True, kw_only=True):
     """A finding of an earlier hunt. It is avoided on a target that shows its symptom."""
 
+    # Where it takes one of several further levels: those with which it is tried.
+    shown_with: tuple[str, ...] = ()
     symptom: Symptom
     oracle: Literal["layout", "transformers"] = "layout"
     reason: str
@@ -170,7 +174,7 @@ def _renamed(file: _File, names: dict[str, str]) -> _File:
         }
 
     def rule(rule: Any) -> Any:
-        keys = {"having", "without", "keep"} & {*rule.__struct_fields__}
+        keys = {*_NAMING} & {*rule.__struct_fields__}
         return replace(rule, **{key: each(getattr(rule, key)) for key in keys})
 
     return replace(
@@ -211,8 +215,7 @@ def _add(factors: Factors, file: _File, path: Path) -> None:
 def _check_names(factors: Factors, file: _File, path: Path) -> None:
     conditions: list[Condition] = [*factors.levels.values(), *file.legitimate, *file.excluded]
     conditions += file.known
-    names = [name for c in conditions for name in (*c.having, *c.without, *getattr(c, "keep", ()))]
-    for name in names:
+    for name in (name for c in conditions for key in _NAMING for name in getattr(c, key, ())):
         if not factors.named(name):
             valid = {*factors.levels, *factors.factor_of.values()}
             raise BadInput(f"{path}: no level or factor is called '{name}'. {nearest(name, valid)}")

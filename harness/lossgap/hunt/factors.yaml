@@ -51,8 +51,11 @@ models:
               muon-coefficient-type: simple, muon-num-ns-steps: 1}
   batch:
     # Megatron sizes its datasets as if the batch did not grow.
-    growing-batch: {flags: {global-batch-size: null, step-batch-size-schedule: "0:4 64:8"},
-                    without: [fp8, dataset, sft-dataset]}
+    growing-batch:
+      without: [fp8, dataset, sft-dataset]
+      # Evaluation would otherwise take one microbatch from each replica.
+      flags: {global-batch-size: null, step-batch-size-schedule: "0:4 64:8",
+              eval-global-batch-size: 4}
   embeddings:
     tied: {flags: {untie-embeddings-and-output-weights: null}}
   positions:
@@ -448,16 +451,19 @@ known:
   - with: [tied, mtp-layers, pipeline]
     symptom: {error: AssertionError, text: dict_keys}
     reason: The last stage's checkpoint map asserts that it has no output weight (tied-mtp-pipeline).
-  - with: [experts, linear-bias, squared-relu]
+  - with: [experts, linear-bias]
+    without: [expert-parallel, etp2]
+    shown_with: [squared-relu]
     symptom: {error: RuntimeError, text: inplace}
-    reason: The plain experts add their bias in place to a view.
+    reason: The plain experts add their bias in place to a view (expert-linear-bias-in-place).
   - with: [mla, tensor]
     symptom: {tensor: "grad/*", by_step: 1}
     reason: The gradient of the key's rotary part is not summed over ranks (mla-tensor-parallel).
   - with: [pp2-mtp-alone]
     symptom: {tensor: "grad/embedding.*", by_step: 1}
     reason: Two copies of the embedding on one rank do not share their gradients (mtp-own-stage).
-  - with: [logged-norm, overlapped-gather, data]
+  - with: [logged-norm, overlapped-gather]
+    shown_with: [data]
     symptom: {tensor: logged params norm}
     reason: The logged norm reads weights that are not gathered yet (logged-norm-overlapped-gather).
   - with: [etp2, resume-legacy]
@@ -466,7 +472,8 @@ known:
   - with: [load-balancing, log, pp2-loss-alone, context]
     symptom: {tensor: logged *load_balancing_loss, by_step: 1}
     reason: A last stage without experts does not sum the logged loss (aux-loss-log-empty-stage).
-  - with: [load-balancing, documents, tp2-sp, pipeline]
+  - with: [experts, documents, tp2-sp, pipeline]
+    shown_with: [load-balancing]
     symptom: {error: RuntimeError, text: must match the size}
     reason: Only the first stage scatters the padding mask (padding-mask-later-stages).
   - with: [global-aux-loss, log, pp2-loss-alone, data]
@@ -499,6 +506,7 @@ known:
     symptom: &forgotten {tensor: "activation/*"}
     reason: &unrestored The checkpoint does not bring this flag (checkpoint-args-qk-layernorm).
   - {with: [checkpoint-args, attention-sink], symptom: *forgotten, reason: *unrestored}
+  - {with: [checkpoint-args, sliding-window], symptom: *forgotten, reason: *unrestored}
   - {with: [checkpoint-args, gated-shared-expert], symptom: *forgotten, reason: *unrestored}
   - {with: [checkpoint-args, mla], symptom: {error: CheckpointException}, reason: *unrestored}
   - with: [checkpoint-args, gated-attention]
@@ -509,7 +517,31 @@ known:
     reason: MLA gathers over the group of parallel_state (mla-own-groups).
   - with: [own-groups, moe-alternating, pipeline]
     symptom: {tensor: "activation/*", by_step: 1}
-    reason: The builder asks parallel_state for the stage (moe-layer-pattern-own-groups).
+    reason: &stage The builder asks parallel_state for the stage (moe-layer-pattern-own-groups).
+  - {with: [own-groups, moe, pp2-uneven], symptom: {tensor: lm loss, by_step: 1}, reason: *stage}
+  - {with: [own-groups, moe, pp3], symptom: {tensor: lm loss, by_step: 1}, reason: *stage}
   - with: [own-groups, torch-fsdp2]
     symptom: {tensor: "grad/*", by_step: 1}
     reason: The wrapper takes its group from parallel_state (torch-fsdp2-own-groups).
+  - with: [own-groups, experts, documents, tp2-sp]
+    shown_with: [load-balancing]
+    symptom: {error: RuntimeError, text: must match the size}
+    reason: The padding mask is scattered over the group of parallel_state (padding-mask-own-groups).
+  - with: [global-aux-loss, data]
+    oracle: transformers
+    symptom: &shared-out {tensor: "grad/*.router.weight", by_step: 1}
+    reason: &averaged The ranks' shares of the loss are averaged (global-aux-loss-data-parallel).
+  - {with: [global-aux-loss, ep2], oracle: transformers, symptom: *shared-out, reason: *averaged}
+  - {with: [global-aux-loss, etp2], oracle: transformers, symptom: *shared-out, reason: *averaged}
+  - with: [logged-norm, torch-fsdp2]
+    symptom: {tensor: logged params norm, by_step: 1}
+    reason: The logged norm is that of one rank's shards (logged-norm-torch-fsdp2).
+  - with: [logged-norm, fsdp, ep2]
+    symptom: {tensor: logged params norm, by_step: 1}
+    reason: The logged norm lacks the other ranks' experts (logged-norm-fsdp-experts).
+  - with: [repeated-mtp, fsdp, recompute]
+    symptom: {tensor: "grad/mtp.*", by_step: 1}
+    reason: One depth's gradient replaces the other's (repeated-mtp-fsdp-recompute).
+  - with: [sgd, restart]
+    symptom: {error: TypeError, text: not callable}
+    reason: SGD has no function that makes its state for loading (sgd-resume).

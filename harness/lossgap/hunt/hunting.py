@@ -21,7 +21,6 @@ from lossgap.hunt.trials import Outcome, Trials
 from lossgap.jobs.schema import digest
 from lossgap.launch.options import TRANSLATED, options_of
 from lossgap.launch.session import OutOfTime, Session
-from lossgap.verdicts.model import Verdict
 
 _RANKS_OF_A_CASE = 3
 _RANKS_OF_A_SHRINKING = 4
@@ -114,17 +113,18 @@ class Hunt:
         """By behaviour: a target that has mended one, or fails otherwise, is hunted there too."""
 
         def shows(known: Known, case: Case) -> bool:
-            comparison = self.trials.screen(case, known.symptom.by_step, known.oracle).comparison
-            if comparison and comparison.verdict is Verdict.INCONCLUSIVE:
-                comparison = self.trials.confirm(case, known.oracle).comparison
-            return comparison is not None and known.symptom.shown_by(comparison)
+            outcome = self.trials.screen(case, known.symptom.by_step, known.oracle)
+            if outcome.is_doubtful:
+                outcome = self.trials.confirm(case, known.oracle)
+            return outcome.comparison is not None and known.symptom.shown_by(outcome.comparison)
 
         space = self.space
-        tries = [
-            (each, case) for each in space.factors.known if (case := space.plainest_case(each))
-        ]
+        usable = not self.trials.without_transformers
+        known = [each for each in space.factors.known if usable or each.oracle == "layout"]
+        tries = [(each, case) for each in known if (case := space.plainest_case(each))]
         self.known = [*itertools.compress(tries, self.session.each(lambda t: shows(*t), tries))]
-        space.excluded += [known for known, _ in self.known]
+        for each, _ in self.known:
+            (space.excluded if each.oracle == "layout" else space.unlike_transformers).append(each)
 
     def _replay(self, most_cases: int | None) -> Generator[Event, None, list[Entry]]:
         """What the log has settled; returns the cases that it has not."""

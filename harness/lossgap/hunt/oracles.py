@@ -27,7 +27,7 @@ def jobs_for(space: Space, case: Case, oracle: Oracle) -> tuple[Job, Job] | None
     reference, part = case - space.varied(case), Case()
     for level in space.ordered(reference):
         grown = space.supplied_from(reference, {*part, level})
-        if _can_express(_first_step(space.job(grown))):
+        if not space.is_unlike_transformers(grown) and _can_express(_first_step(space.job(grown))):
             part = grown
     job = _first_step(space.job(part))
     return (job, replace(job, engine="transformers")) if _can_express(job) else None

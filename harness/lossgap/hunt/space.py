@@ -7,7 +7,7 @@ from itertools import combinations, product
 
 from msgspec.structs import replace
 
-from lossgap.hunt.factors import Condition, Factors
+from lossgap.hunt.factors import Condition, Factors, Known
 from lossgap.jobs.changes import flag_changes
 from lossgap.jobs.loading import vary
 from lossgap.jobs.schema import Job
@@ -39,6 +39,8 @@ class Space:
         # Combinations that were seen to fail. Any case that holds one would only fail again.
         self.avoided: list[Case] = []
         self.excluded: list[Condition] = [*factors.excluded]
+        # Known to differ from transformers. Their layouts are still compared with each other.
+        self.unlike_transformers: list[Condition] = []
         rounding = {
             name
             for name, level in factors.levels.items()
@@ -116,10 +118,14 @@ class Space:
             case = None if case is None else self.adding(case, level, levels | preferred)
         return case
 
-    def plainest_case(self, condition: Condition) -> Case | None:
-        named = ([n for n in self.levels if n in self._named(name)] for name in condition.having)
+    def plainest_case(self, known: Known) -> Case | None:
+        names = (*known.having, *known.shown_with)
+        named = ([level for level in self.levels if level in self._named(name)] for name in names)
         cases = (self.least_case(frozenset(levels)) for levels in product(*named))
-        return next((case for case in cases if case and self._applies(condition, case)), None)
+        return next((case for case in cases if case and self._applies(known, case)), None)
+
+    def is_unlike_transformers(self, case: Case) -> bool:
+        return any(self._applies(rule, case) for rule in self.unlike_transformers)
 
     def groups(self, case: Case, most: int = 2) -> set[Case]:
         """What the case vouches for if it holds: each varied level, alone and beside others."""

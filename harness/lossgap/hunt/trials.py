@@ -21,7 +21,7 @@ from lossgap.launch.reference import NEEDS_TRANSFORMERS
 from lossgap.launch.runs import Run, execute_run, train
 from lossgap.launch.session import OutOfTime, Session
 from lossgap.traces.schema import Trace
-from lossgap.verdicts.model import Comparison
+from lossgap.verdicts.model import Comparison, Verdict
 from lossgap.verdicts.tensors.demands import Demands
 
 Kind = Literal["held", "refused", "differed", "crashed"]
@@ -35,6 +35,10 @@ class Outcome(Struct, kw_only=True):
     # The steps that it takes to see the failure.
     steps: int | None = None
     oracle: Oracle = "layout"
+
+    @property
+    def is_doubtful(self) -> bool:
+        return self.comparison is not None and self.comparison.verdict is Verdict.INCONCLUSIVE
 
     @property
     def is_race(self) -> bool:
@@ -79,6 +83,9 @@ class Trials:
     def examine(self, case: Case) -> Outcome:
         """The screening by each oracle in turn, up to the first that the case fails."""
         outcome = self.screen(case)
+        # Measuring the noise takes fewer runs than shrinking something that may be rounding.
+        if outcome.is_doubtful and (measured := self.confirm(case)).kind == "held":
+            outcome = measured
         if outcome.kind == "held" and not self.without_transformers:
             checked = self.screen(case, oracle="transformers")
             return outcome if checked.kind == "refused" else checked

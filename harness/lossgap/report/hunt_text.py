@@ -121,7 +121,7 @@ def coverage_rows(hunt: Hunt) -> list[Row]:
             "never varied",
             f"{len(fields)} of {len(hunt.trials.config_values)} config fields" * bool(fields),
         ),
-        ("known", "\n".join(known.reason for known, _ in hunt.known)),
+        ("known", "\n".join(dict.fromkeys(known.reason for known, _ in hunt.known))),
         ("depends", "\n".join(dependences)),
         ("not run", "\n".join(f"{', '.join(names)}: {why}" for why, names in by_reason.items())),
         ("refused", "\n".join(refusals)),

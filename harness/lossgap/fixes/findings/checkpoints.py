@@ -42,7 +42,26 @@ def restore_the_norms(load: Callable[[], Any]) -> Any:
     return loaded
 
 
+def give_sgd_a_state(build: Callable[..., None], config: Any, init_state_fn: Any) -> None:
+    def make_momenta(optimizer: Any, _config: Any = None) -> None:
+        for group in optimizer.param_groups:
+            for weight in group["params"] if group["momentum"] else ():
+                optimizer.state[weight].setdefault(
+                    "momentum_buffer", weight.new_zeros(weight.shape)
+                )
+
+    build(init_state_fn=make_momenta if config.optimizer == "sgd" else init_state_fn)
+
+
 FIXES = [
+    Fix(
+        name="sgd-resume",
+        upstream=UNREPORTED,
+        on=[
+            Around("megatron.core.optimizer.optimizer:MegatronOptimizer.__init__", give_sgd_a_state)
+        ],
+        proposed=True,
+    ),
     Fix(
         name="checkpoint-args",
         upstream=UNREPORTED,

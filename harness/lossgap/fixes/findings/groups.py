@@ -54,7 +54,24 @@ def shard_over_own_group(wrap: Callable[[], Any], pg_collection: Any) -> Any:
         return wrap()
 
 
+def scatter_over_own_group(preprocess: Callable[[], Any], model: Any) -> Any:
+    import functools
+
+    from megatron.core import tensor_parallel
+
+    name = "scatter_to_sequence_parallel_region"
+    own = functools.partial(getattr(tensor_parallel, name), group=model.pg_collection.tp)
+    with mock.patch.object(tensor_parallel, name, own):
+        return preprocess()
+
+
 FIXES = [
+    Fix(
+        name="padding-mask-own-groups",
+        upstream="NVIDIA/Megatron-LM#7452",
+        on=[Around("megatron.core.models.gpt:GPTModel._preprocess", scatter_over_own_group)],
+        proposed=True,
+    ),
     Fix(
         name="pipeline-layout-own-groups",
         upstream=UNREPORTED,

@@ -8,6 +8,8 @@ from lossgap.fixes.model import Fix
 from lossgap.patching import Around
 
 _TRACKER = "megatron.core.transformer.moe.moe_logging:MoEMetricsTracker"
+_NORM = "megatron.training.training:calc_params_l2_norm"
+_SHARDED_NORM = "megatron.training.utils.common_utils:calc_dtensor_params_l2_norm"
 
 
 def reduce_within_stages_first(
@@ -31,7 +33,44 @@ def gather_before_the_norm(norm: Callable[[], Any], model: Any) -> Any:
     return norm()
 
 
+def sum_over_the_shards(norm: Callable[..., Any]) -> Any:
+    import torch
+    from megatron.core import parallel_state
+    from megatron.training import get_args
+
+    if not get_args().use_torch_fsdp2:
+        return norm()
+    squared = norm(return_squared_tensor=True)
+    group = parallel_state.get_data_parallel_group(with_context_parallel=True)
+    torch.distributed.all_reduce(squared, group=group)
+    return squared.item() ** 0.5
+
+
+def sum_over_the_experts(norm: Callable[..., Any], params: Any, return_squared_tensor: bool) -> Any:
+    import torch
+    from megatron.core import parallel_state
+
+    shared = [each for each in params if getattr(each, "allreduce", True)]
+    experts = [each for each in params if not getattr(each, "allreduce", True)]
+    squared = norm(params=experts, return_squared_tensor=True)
+    torch.distributed.all_reduce(squared, group=parallel_state.get_expert_model_parallel_group())
+    squared += norm(params=shared, return_squared_tensor=True)
+    return squared if return_squared_tensor else squared.item() ** 0.5
+
+
 FIXES = [
+    Fix(
+        name="logged-norm-torch-fsdp2",
+        upstream=UNREPORTED,
+        on=[Around(_NORM, sum_over_the_shards)],
+        proposed=True,
+    ),
+    Fix(
+        name="logged-norm-fsdp-experts",
+        upstream=UNREPORTED,
+        on=[Around(_SHARDED_NORM, sum_over_the_experts)],
+        proposed=True,
+    ),
     Fix(
         name="aux-loss-log-empty-stage",
         upstream=UNREPORTED,
@@ -41,7 +80,7 @@ FIXES = [
     Fix(
         name="logged-norm-overlapped-gather",
         upstream="like NVIDIA/Megatron-LM#7131",
-        on=[Around("megatron.training.training:calc_params_l2_norm", gather_before_the_norm)],
+        on=[Around(_NORM, gather_before_the_norm)],
         proposed=True,
     ),
 ]

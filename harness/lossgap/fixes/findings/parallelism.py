@@ -8,6 +8,7 @@ from lossgap.fixes.model import Fix
 from lossgap.patching import Around
 
 _EMBEDDING_GRADS = "megatron.core.distributed.finalize_model_grads:_allreduce_word_embedding_grads"
+_MTP = "megatron.core.transformer.multi_token_prediction:MultiTokenPredictionBlock"
 _MLA = "megatron.core.transformer.multi_latent_attention:MLASelfAttention"
 
 
@@ -58,7 +59,21 @@ def scatter_on_later_stages(preprocess: Callable[..., Any], model: Any, padding_
     return preprocess(padding_mask=padding_mask.chunk(group.size(), 1)[group.rank()].contiguous())
 
 
+def mark_the_repeated_layer_as_shared(build: Callable[[], None], block: Any) -> None:
+    build()
+    if block.config.mtp_use_repeated_layer:
+        for parameter in block.parameters():
+            # Megatron-FSDP then takes its gradient once, at the end of the backward pass.
+            parameter._is_shared = True
+
+
 FIXES = [
+    Fix(
+        name="repeated-mtp-fsdp-recompute",
+        upstream=UNREPORTED,
+        on=[Around(f"{_MTP}.__init__", mark_the_repeated_layer_as_shared)],
+        proposed=True,
+    ),
     Fix(
         name="mtp-own-stage",
         upstream=UNREPORTED,

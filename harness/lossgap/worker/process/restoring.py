@@ -32,7 +32,7 @@ class GlobalState:
     def __init__(self) -> None:
         self._note()
         self._environment, self._path, self._argv = dict(os.environ), [*sys.path], [*sys.argv]
-        self._settings = _torch_settings()
+        self._settings = [functools.partial(os.chdir, os.getcwd()), *_torch_settings()]
 
     def restore(self) -> None:
         for container, copy in self._containers:
@@ -86,12 +86,11 @@ class GlobalState:
             return [part for name, part in vars(value).items() if not name.startswith("__")]
         if kind in (staticmethod, classmethod):
             return [value.__func__]
-        # lossgap's own caches hold nothing of a job's.
         if kind is _CACHE and value.__module__ in self._modules:
-            self._caches += [] if value.__module__.startswith("lossgap.") else [value]
+            self._caches.append(value)
         elif kind is FunctionType and value.__module__ in self._modules:
             cells = [part for cell in value.__closure__ or () for part in gc.get_referents(cell)]
-            return [vars(value), *cells, *(value.__defaults__ or ())]
+            return [vars(value), *cells, value.__defaults__, value.__kwdefaults__]
         elif kind.__module__ in self._modules and hasattr(value, "__dict__"):
             return [vars(value)]
         return ()

@@ -1,0 +1,118 @@
+"""Ranks that are kept for the next task give what new ones give, and never outstay a session."""
+
+import itertools
+
+import psutil
+import pytest
+from harness_support import SUPPORT
+from lossgap.jobs.loading import base_job, vary
+from lossgap.launch.protocol import Task
+from lossgap.launch.runs import Run, train, training_task
+from lossgap.launch.session import Session
+
+_REPEATS = itertools.count(1)
+_MOE = vary(base_job("hunt-moe"), ranks=2, flags={"hidden-dropout": 0.1})
+SPLIT = vary(_MOE, flags={"tensor-model-parallel-size": 2, "sequence-parallel": True})
+OTHER = vary(
+    _MOE,
+    groups="own",
+    flags={
+        "bf16": True,
+        "expert-model-parallel-size": 2,
+        "moe-router-load-balancing-type": "global_aux_loss",
+        "moe-aux-loss-coeff": 0.1,
+    },
+)
+
+
+def execute(session, function, ranks=1, reuse=True):
+    task = Task(
+        call=f"leaking:{function}",
+        paths=(str(SUPPORT),),
+        ranks=ranks,
+        repeat=next(_REPEATS),
+        reuse_ranks=reuse,
+    )
+    return session.execute(task, function)
+
+
+def value(session, function):
+    result = execute(session, function)
+    assert not result.failure, result.failure.details
+    return result.reports[0].value
+
+
+def pids(session, ranks=1, reuse=True):
+    return [each.value["process"] for each in execute(session, "whereabouts", ranks, reuse).reports]
+
+
+def check_same_bits(session):
+    jobs = [SPLIT, OTHER]
+    usual = session.each(lambda job: train(session, Run(job)).steps, jobs)
+    assert all(len(steps) == _MOE.steps for steps in usual)
+    for job, steps in [*zip(jobs, usual, strict=True), (SPLIT, usual[0])]:
+        assert train(session, Run(job, quick=True, repeat=next(_REPEATS))).steps == steps
+
+
+def test_a_quick_run_has_the_usual_bits_after_another_job(lossgap_session):
+    check_same_bits(lossgap_session)
+
+
+@pytest.mark.gpu
+def test_it_has_them_on_a_gpu_too(lossgap_gpu_session):
+    check_same_bits(lossgap_gpu_session)
+
+
+@pytest.mark.parametrize("littering", ["look_and_litter", "litter_deeply"])
+def test_what_a_task_leaves_behind_is_put_back(lossgap_session, littering):
+    before = pids(lossgap_session)
+    for _ in range(3):
+        # Every job sets the seed itself.
+        assert {name for name, left in value(lossgap_session, littering).items() if left} <= {
+            "seed"
+        }
+    assert pids(lossgap_session) == before
+
+
+def test_only_a_task_that_asks_for_them_gets_earlier_ranks(lossgap_session):
+    kept = pids(lossgap_session, 2)
+    assert not set(kept) & set(pids(lossgap_session, 2, reuse=False))
+    assert pids(lossgap_session, 2) == kept
+
+
+def test_a_crash_ends_the_ranks_and_the_next_task_gets_new_ones(lossgap_session):
+    kept = pids(lossgap_session, 2)
+    assert execute(lossgap_session, "crash", 2).failure.error == "ArithmeticError"
+    assert not any(map(psutil.pid_exists, kept))
+    assert not set(kept) & set(pids(lossgap_session, 2))
+
+
+def test_a_rank_that_dies_as_it_waits_fails_no_task(lossgap_session):
+    kept = [psutil.Process(pid) for pid in pids(lossgap_session, 2)]
+    kept[0].kill()
+    assert not psutil.wait_procs(kept, timeout=30)[1]
+    assert len(pids(lossgap_session, 2)) == 2
+
+
+def test_waiting_ranks_end_with_their_session(lossgap_session):
+    with Session(lossgap_session.target, "cpu") as session:
+        kept = pids(session, 2)
+        assert all(map(psutil.pid_exists, kept))
+    assert not any(map(psutil.pid_exists, kept))
+
+
+@pytest.mark.parametrize(
+    ("flags", "reuses", "gloo"),
+    [
+        ({}, True, True),
+        ({"overlap-moe-expert-parallel-comm": True}, True, False),
+        ({"moe-shared-expert-overlap": True}, True, False),
+        ({"cuda-graph-impl": "local"}, False, False),
+    ],
+)
+def test_graphs_and_overlapped_collectives_keep_nccl(flags, reuses, gloo):
+    def shortcuts(quick):
+        task = training_task(Run(vary(SPLIT, flags=flags), quick=quick), shared_gpu=True)
+        return task.reuse_ranks, task.arguments["request"]["gloo"]
+
+    assert (shortcuts(True), shortcuts(False)) == ((reuses, gloo), (False, False))

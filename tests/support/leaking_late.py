@@ -1,0 +1,3 @@
+"""Imported only as a task of `leaking` runs."""
+
+CALLS = 0
