@@ -167,6 +167,19 @@ def test_a_replay_finds_a_race_that_stays_within_the_noise(lossgap_session, tmp_
     assert load_scenario(tmp_path / "found.yaml").demands.invariants == {"replay": True}
 
 
+def test_what_fails_only_in_a_reused_rank_is_dismissed_and_not_avoided(lossgap_session, tmp_path):
+    (tmp_path / "own.yaml").write_text("job: {advice: ['hunt_faults:CRASH_IN_A_USED_RANK']}")
+    factors = load_factors([tmp_path / "own.yaml"])
+    factors.paths = (str(SUPPORT), str(tmp_path))
+    space = Space(factors, device="cpu", most_ranks=1)
+    trials, case = Trials(lossgap_session, space, math.inf), frozenset({"qk-norm"})
+    assert trials.screen(frozenset()).kind == "held"
+    outcome, explainer = trials.screen(case), Explainer(space, trials, 1)
+    assert outcome.kind == "crashed"
+    event = explainer.explain(Entry(1, case), outcome)
+    assert (event.kind, event.causes, explainer.dismissed) == ("crashed", (), [case])
+
+
 def test_a_known_difference_from_transformers_leaves_the_layouts_to_compare():
     pytest.importorskip("transformers")
     space = Space(load_factors(), device="cpu", most_ranks=2)

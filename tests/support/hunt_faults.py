@@ -61,3 +61,18 @@ LOG_FORGETS_EARLIER_STEPS = Around(
     "megatron.core.transformer.multi_token_prediction:MTPLossLoggingHelper.track_mtp_metrics",
     forget_earlier_steps,
 )
+
+
+def _crash_in_a_used_rank(train_step):
+    import os
+
+    from megatron.training import get_args
+
+    # A library's module is not put back between jobs.
+    used, os.used_by_a_job = hasattr(os, "used_by_a_job"), True
+    if used and get_args().qk_layernorm and get_args().curr_iteration == 0:
+        raise ArithmeticError
+    return train_step()
+
+
+CRASH_IN_A_USED_RANK = Around(TRAIN_STEP, _crash_in_a_used_rank)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 
 import torch
 from lossgap.worker.mcore.groups import start_model_parallel
@@ -9,7 +10,18 @@ from megatron.core import parallel_state
 from megatron.core.transformer.mlp import MLP
 from megatron.training import global_vars
 
+
+class _Counter:
+    calls = 0
+
+    def count(self):
+        self.calls += 1
+        return self.calls
+
+
 _NESTED = {"list": []}
+_COUNT, _COUNT_TOO = _Counter().count, functools.partial(_Counter.count, _Counter())
+_LOCAL = threading.local()
 
 
 def look_and_litter():
@@ -51,11 +63,15 @@ def litter_deeply():
         "class variable": scaler.main_loss_backward_scale is not None,
         "nested list": bool(_NESTED["list"]),
         "default": bool(_remember()),
+        "bound method": _COUNT() > 1,
+        "partial": _COUNT_TOO() > 1,
+        "thread's variable": hasattr(_LOCAL, "litter"),
         "cache": _cached.cache_info().currsize > 0,
     }
     scaler.main_loss_backward_scale = 2
     _NESTED["list"].append(1)
     _remember(1)
+    _LOCAL.litter = True
     _cached()
     import leaking_late
 

@@ -56,6 +56,10 @@ class Explainer:
         if not causes[1:] and (repeat := self._as_a_repeat(entry, outcome, causes)):
             return event((repeat[0],), repeat[1])
         if not causes:
+            if self._trials.screen_for(outcome, entry.case, "usual").kind == "held":
+                # An earlier job left something in the ranks, or a race went the other way.
+                self.dismissed.append(entry.case)
+                return event()
             least = shrink(self._space, entry.case, ask)
             causes = (least, plainest(self._space, least, ask))
         finding = self.confirmed(causes[-1], outcome, entry.number)

@@ -470,8 +470,9 @@ known:
     symptom: {tensor: "activation/*"}
     reason: A legacy checkpoint's name has no expert-tensor rank (legacy-checkpoint-expert-shards).
   - with: [load-balancing, log, pp2-loss-alone, context]
-    symptom: {tensor: logged *load_balancing_loss, by_step: 1}
-    reason: A last stage without experts does not sum the logged loss (aux-loss-log-empty-stage).
+    symptom: &halved {tensor: logged *load_balancing_loss, by_step: 1}
+    reason: &empty A last stage without experts does not sum the logged loss (aux-loss-log-empty-stage).
+  - {with: [load-balancing, log, pp2-loss-alone, tensor], symptom: *halved, reason: *empty}
   - with: [experts, documents, tp2-sp, pipeline]
     shown_with: [load-balancing]
     symptom: {error: RuntimeError, text: must match the size}
@@ -545,3 +546,7 @@ known:
   - with: [sgd, restart]
     symptom: {error: TypeError, text: not callable}
     reason: SGD has no function that makes its state for loading (sgd-resume).
+  - with: [fsdp-unsharded, ep2]
+    symptom: &too-small {tensor: grad norm, by_step: 1}
+    reason: &own-experts The gradient norm lacks the other ranks' experts (fsdp-unsharded-expert-norm).
+  - {with: [fsdp-unsharded, etp2], symptom: *too-small, reason: *own-experts}

@@ -25,6 +25,8 @@ from lossgap.verdicts.model import Comparison, Verdict
 from lossgap.verdicts.tensors.demands import Demands
 
 Kind = Literal["held", "refused", "differed", "crashed"]
+# Only the last measures the noise.
+Runs = Literal["quick", "usual", "confirming"]
 
 
 class Outcome(Struct, kw_only=True):
@@ -57,7 +59,7 @@ class Trials:
         self.without_transformers = "" if found else NEEDS_TRANSFORMERS
         # The hashes of the jobs that agreed with it.
         self.held_by_transformers: set[str] = set()
-        self._outcomes: dict[tuple[str, str, bool, bool], Outcome] = {}
+        self._outcomes: dict[tuple[str, str, Runs, bool], Outcome] = {}
 
     def has_time(self) -> bool:
         return time.monotonic() < self._deadline
@@ -91,50 +93,54 @@ class Trials:
             return outcome if checked.kind == "refused" else checked
         return outcome
 
-    def screen_for(self, failure: Outcome, case: Case) -> Outcome:
+    def screen_for(self, failure: Outcome, case: Case, runs: Runs = "quick") -> Outcome:
         """A screening with no more runs and steps than it takes to see such a failure."""
-        return self.screen(case, failure.steps, failure.oracle, replay=failure.is_race)
+        return self.screen(case, failure.steps, failure.oracle, runs, replay=failure.is_race)
 
     def screen(
-        self, case: Case, steps: int | None = None, oracle: Oracle = "layout", replay: bool = True
+        self,
+        case: Case,
+        steps: int | None = None,
+        oracle: Oracle = "layout",
+        runs: Runs = "quick",
+        *,
+        replay: bool = True,
     ) -> Outcome:
         """A quick judgement, for the search and for shrinking."""
         if (jobs := jobs_for(self._space, case, oracle)) is None:
             return Outcome(kind="refused", message="transformers cannot express it")
         if steps and not jobs[0].graphed and not jobs[0].resume:
             jobs = replace(jobs[0], steps=steps), replace(jobs[1], steps=steps)
-        return replace(self._outcome(*jobs, confirming=False, replay=replay), oracle=oracle)
+        return replace(self._outcome(*jobs, runs, replay), oracle=oracle)
 
     def confirm(self, case: Case, oracle: Oracle = "layout") -> Outcome:
         """The judgement of a scenario: new processes, and the noise measured on the reference."""
         jobs = jobs_for(self._space, case, oracle)
         assert jobs, "only a case that was screened is confirmed"
         job, reference = jobs
-        outcome = self._outcome(job, reference, confirming=True)
+        outcome = self._outcome(job, reference, "confirming")
         first = outcome.comparison and outcome.comparison.first_tensor
         if first and first.startswith("routing/"):
             # A near-tie between two experts repeats as well as a bug does, but only on one seed.
             job, reference = (replace(j, seed=j.seed + 1) for j in (job, reference))
-            if (again := self._outcome(job, reference, confirming=False)).kind == "held":
+            if (again := self._outcome(job, reference, "quick")).kind == "held":
                 return again
         return outcome
 
-    def _outcome(
-        self, job: Job, reference: Job, *, confirming: bool, replay: bool = True
-    ) -> Outcome:
-        key = (job.hash(), reference.hash(), confirming, replay)
+    def _outcome(self, job: Job, reference: Job, runs: Runs, replay: bool = True) -> Outcome:
+        key = (job.hash(), reference.hash(), runs, replay)
         if key not in self._outcomes:
             try:
-                self._outcomes[key] = self._judge(job, reference, confirming, replay)
+                self._outcomes[key] = self._judge(job, reference, runs, replay)
             except NeverReplayed as error:
                 self._outcomes[key] = Outcome(kind="refused", message=str(error))
             except (BadInput, CannotRun) as error:
                 self._outcomes[key] = Outcome(kind="refused", message=str(error), steps=1)
         return self._outcomes[key]
 
-    def _judge(self, job: Job, reference: Job, confirming: bool, replay: bool) -> Outcome:
-        paths = self._space.factors.paths
-        run = partial(Run, repeat=int(confirming), quick=not confirming, paths=paths)
+    def _judge(self, job: Job, reference: Job, runs: Runs, replay: bool) -> Outcome:
+        paths, confirming = self._space.factors.paths, runs == "confirming"
+        run = partial(Run, repeat=int(confirming), quick=runs == "quick", paths=paths)
         demands = demands_of(job) if replay else Demands(invariants={"replay": False})
         sides = [
             Side(self._session, run(job, demands=demands), "case"),

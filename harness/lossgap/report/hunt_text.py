@@ -22,7 +22,7 @@ def event_line(hunt: Hunt, event: Event) -> str:
         return f"{start}holds ({case_text(hunt, event.case)})"
     if event.shrinking:
         return f"{start}{event.kind}, and is being shrunk ({case_text(hunt, event.case)})"
-    cause = case_text(hunt, event.cause)
+    cause = case_text(hunt, event.cause or event.case)
     if event.kind == "refused":
         return f"{start}Megatron refuses {cause}"
     if event.finding is None:

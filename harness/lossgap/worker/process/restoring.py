@@ -10,9 +10,10 @@ import importlib
 import operator
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from types import FunctionType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -23,6 +24,8 @@ from lossgap.worker.process.sources import is_library
 _STATEFUL = "transformer_engine."
 # These keep the process itself going.
 _LASTING = ("lossgap.worker.process", "lossgap.worker.cpu", "__main__")
+_WRAPPERS = (staticmethod, classmethod, functools.partial, MethodType, CellType)
+_RECORDS = (SimpleNamespace, threading.local)
 _CACHE = type(functools.cache(len))
 
 
@@ -63,7 +66,7 @@ class GlobalState:
         self._containers: list[tuple[Any, Any]] = []
         self._classes: list[tuple[type, dict[str, Any]]] = []
         self._caches: list[Any] = []
-        seen = {id(vars(builtins))}
+        seen = {id(vars(builtins)), id(sys.modules)}
         waiting: list[Any] = [vars(module) for module in self._modules.values()]
         while waiting:
             if id(value := waiting.pop()) not in seen:
@@ -84,14 +87,13 @@ class GlobalState:
         if issubclass(kind, type) and value.__module__ in self._modules:
             self._classes.append((value, dict(vars(value))))
             return [part for name, part in vars(value).items() if not name.startswith("__")]
-        if kind in (staticmethod, classmethod):
-            return [value.__func__]
+        if kind in _WRAPPERS:
+            return gc.get_referents(value)
         if kind is _CACHE and value.__module__ in self._modules:
             self._caches.append(value)
         elif kind is FunctionType and value.__module__ in self._modules:
-            cells = [part for cell in value.__closure__ or () for part in gc.get_referents(cell)]
-            return [vars(value), *cells, value.__defaults__, value.__kwdefaults__]
-        elif kind.__module__ in self._modules and hasattr(value, "__dict__"):
+            return [vars(value), value.__closure__, value.__defaults__, value.__kwdefaults__]
+        elif (kind.__module__ in self._modules or kind in _RECORDS) and hasattr(value, "__dict__"):
             return [vars(value)]
         return ()
 
