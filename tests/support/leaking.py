@@ -1,5 +1,6 @@
 """Run on a rank: see what an earlier task left behind, and leave as much as possible."""
 
+import collections
 import functools
 import os
 import threading
@@ -21,7 +22,7 @@ class _Counter:
 
 _NESTED = {"list": []}
 _COUNT, _COUNT_TOO = _Counter().count, functools.partial(_Counter.count, _Counter())
-_LOCAL = threading.local()
+_LOCAL, _ORDERED = threading.local(), collections.OrderedDict()
 
 
 def look_and_litter():
@@ -66,12 +67,13 @@ def litter_deeply():
         "bound method": _COUNT() > 1,
         "partial": _COUNT_TOO() > 1,
         "thread's variable": hasattr(_LOCAL, "litter"),
+        "attribute of a dictionary": hasattr(_ORDERED, "litter"),
         "cache": _cached.cache_info().currsize > 0,
     }
     scaler.main_loss_backward_scale = 2
     _NESTED["list"].append(1)
     _remember(1)
-    _LOCAL.litter = True
+    _LOCAL.litter = _ORDERED.litter = True
     _cached()
     import leaking_late
 

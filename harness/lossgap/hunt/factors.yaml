@@ -482,7 +482,10 @@ known:
     reason: A last stage without experts halves the logged global aux loss too.
   - with: [z-loss, documents, tp2-sp]
     symptom: {tensor: "grad/*.router.weight", by_step: 1}
-    reason: The z-loss is a mean over each rank's real tokens (z-loss-padding-sequence-parallel).
+    reason: &own-mean The z-loss is a mean over each rank's real tokens (z-loss-padding-sequence-parallel).
+  - with: [z-loss, documents, log, context, per-token-loss]
+    symptom: {tensor: logged z_loss, by_step: 1}
+    reason: *own-mean
   - with: [global-aux-loss, repeated-mtp, recompute]
     symptom: {tensor: "grad/mtp.*", by_step: 1}
     reason: Recomputing reorders the running counts (global-aux-loss-repeated-mtp-recompute).
@@ -502,7 +505,8 @@ known:
     reason: The loss takes gathered logits for one rank's part (gathered-logits-loss).
   - with: [own-groups, pp2-loss-alone]
     symptom: {tensor: "activation/*", by_step: 1}
-    reason: A layout asks parallel_state for the stage (pipeline-layout-own-groups).
+    reason: &layout A layout asks parallel_state for the stage (pipeline-layout-own-groups).
+  - {with: [own-groups, pp2-interleaved-loss-alone], symptom: {tensor: "activation/*"}, reason: *layout}
   - with: [checkpoint-args, qk-norm]
     symptom: &forgotten {tensor: "activation/*"}
     reason: &unrestored The checkpoint does not bring this flag (checkpoint-args-qk-layernorm).
@@ -550,3 +554,6 @@ known:
     symptom: &too-small {tensor: grad norm, by_step: 1}
     reason: &own-experts The gradient norm lacks the other ranks' experts (fsdp-unsharded-expert-norm).
   - {with: [fsdp-unsharded, etp2], symptom: *too-small, reason: *own-experts}
+  - with: [torch-fsdp2, per-token-loss]
+    symptom: {tensor: "grad/*", by_step: 1}
+    reason: The gradients are never divided by the number of tokens (torch-fsdp2-per-token-loss).

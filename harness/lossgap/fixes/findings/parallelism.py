@@ -8,8 +8,6 @@ from lossgap.fixes.model import Fix
 from lossgap.patching import Around
 
 _EMBEDDING_GRADS = "megatron.core.distributed.finalize_model_grads:_allreduce_word_embedding_grads"
-_MTP = "megatron.core.transformer.multi_token_prediction:MultiTokenPredictionBlock"
-_OPTIMIZER = "megatron.core.optimizer.optimizer:MegatronOptimizer"
 _MLA = "megatron.core.transformer.multi_latent_attention:MLASelfAttention"
 
 
@@ -60,45 +58,7 @@ def scatter_on_later_stages(preprocess: Callable[..., Any], model: Any, padding_
     return preprocess(padding_mask=padding_mask.chunk(group.size(), 1)[group.rank()].contiguous())
 
 
-def mark_the_repeated_layer_as_shared(build: Callable[[], None], block: Any) -> None:
-    build()
-    if block.config.mtp_use_repeated_layer:
-        for parameter in block.parameters():
-            # Megatron-FSDP then takes its gradient once, at the end of the backward pass.
-            parameter._is_shared = True
-
-
-def add_the_other_experts(
-    choose: Callable[..., list[Any]], optimizer: Any, params: list[Any]
-) -> list[Any]:
-    import torch
-    from megatron.core import parallel_state
-
-    config = optimizer.ddp_config
-    if not config.use_megatron_fsdp or config.data_parallel_sharding_strategy != "no_shard":
-        return choose()
-    own = choose(params=[each for each in params if not getattr(each, "allreduce", True)])
-    norm = torch.cat([each.flatten() for each in own]).norm().view(1)
-    group = parallel_state.get_expert_model_parallel_group()
-    norms = [torch.empty_like(norm) for _ in range(group.size())]
-    torch.distributed.all_gather(norms, norm, group)
-    del norms[group.rank()]
-    return choose() + norms
-
-
 FIXES = [
-    Fix(
-        name="fsdp-unsharded-expert-norm",
-        upstream=UNREPORTED,
-        on=[Around(f"{_OPTIMIZER}._filter_grads_for_norm", add_the_other_experts)],
-        proposed=True,
-    ),
-    Fix(
-        name="repeated-mtp-fsdp-recompute",
-        upstream=UNREPORTED,
-        on=[Around(f"{_MTP}.__init__", mark_the_repeated_layer_as_shared)],
-        proposed=True,
-    ),
     Fix(
         name="mtp-own-stage",
         upstream=UNREPORTED,

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from lossgap.errors import LossgapError
-from lossgap.launch import protocol
+from lossgap.launch import machine, protocol
 from lossgap.patching import lookup
 from lossgap.worker.process import rank as rank_main
 from lossgap.worker.process.gangs import Gang, next_task
@@ -27,7 +27,7 @@ from lossgap.worker.process.sources import note_files
 _POLL_SECONDS = 0.02
 _IDLE_SECONDS = 1.0
 # Ranks that wait for a task. Each holds a few hundred megabytes, and on a GPU a CUDA context.
-_MOST_RESTING = 16
+_MOST_RESTING = max(16, machine.cores() * 3 // 2)
 
 
 class Parent:

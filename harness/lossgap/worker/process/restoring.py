@@ -35,7 +35,7 @@ class GlobalState:
     def __init__(self) -> None:
         self._note()
         self._environment, self._path, self._argv = dict(os.environ), [*sys.path], [*sys.argv]
-        self._settings = [functools.partial(os.chdir, os.getcwd()), *_torch_settings()]
+        self._folder, self._settings = os.getcwd(), _torch_settings()
 
     def restore(self) -> None:
         for container, copy in self._containers:
@@ -55,6 +55,7 @@ class GlobalState:
             del os.environ[name]
         os.environ.update(self._environment)
         sys.path[:], sys.argv = self._path, [*self._argv]
+        os.chdir(self._folder)
         for put_back in self._settings:
             put_back()
         gc.enable()
@@ -81,7 +82,8 @@ class GlobalState:
         kind = type(value)
         if issubclass(kind, dict | list | set | deque):
             self._containers.append((value, dict(value) if isinstance(value, dict) else [*value]))
-            return value.values() if isinstance(value, dict) else value
+            held = value.values() if isinstance(value, dict) else value
+            return [*held, getattr(value, "__dict__", None)]
         if issubclass(kind, tuple):
             return [*value]
         if issubclass(kind, type) and value.__module__ in self._modules:

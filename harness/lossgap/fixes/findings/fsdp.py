@@ -1,0 +1,70 @@
+"""Fixes for findings in the gradients of Megatron-FSDP and torch FSDP2."""
+
+from collections.abc import Callable
+from typing import Any
+
+from lossgap.fixes.findings import UNREPORTED
+from lossgap.fixes.model import Fix
+from lossgap.patching import Around
+
+_MTP = "megatron.core.transformer.multi_token_prediction:MultiTokenPredictionBlock"
+_OPTIMIZER = "megatron.core.optimizer.optimizer:MegatronOptimizer"
+_WRAPPER = "megatron.core.distributed.data_parallel_base:_BaseDataParallel"
+
+
+def mark_the_repeated_layer_as_shared(build: Callable[[], None], block: Any) -> None:
+    build()
+    if block.config.mtp_use_repeated_layer:
+        for parameter in block.parameters():
+            # Megatron-FSDP then takes its gradient once, at the end of the backward pass.
+            parameter._is_shared = True
+
+
+def add_the_other_experts(
+    choose: Callable[..., list[Any]], optimizer: Any, params: list[Any]
+) -> list[Any]:
+    import torch
+    from megatron.core import parallel_state
+
+    config = optimizer.ddp_config
+    if not config.use_megatron_fsdp or config.data_parallel_sharding_strategy != "no_shard":
+        return choose()
+    own = choose(params=[each for each in params if not getattr(each, "allreduce", True)])
+    norm = torch.cat([each.flatten() for each in own]).norm().view(1)
+    group = parallel_state.get_expert_model_parallel_group()
+    norms = [torch.empty_like(norm) for _ in range(group.size())]
+    torch.distributed.all_gather(norms, norm, group)
+    del norms[group.rank()]
+    return choose() + norms
+
+
+def scale_the_shards(scale: Callable[[], None], wrapper: Any, scaling_factor: Any) -> None:
+    from megatron.core.distributed import TorchFullyShardedDataParallel
+
+    scale()
+    if isinstance(wrapper, TorchFullyShardedDataParallel):
+        for gradient in (each.grad for each in wrapper.parameters() if each.grad is not None):
+            # torch has averaged the ranks' gradients, where Megatron expects their sum.
+            gradient.to_local().mul_(scaling_factor * gradient.device_mesh.size())
+
+
+FIXES = [
+    Fix(
+        name="fsdp-unsharded-expert-norm",
+        upstream=UNREPORTED,
+        on=[Around(f"{_OPTIMIZER}._filter_grads_for_norm", add_the_other_experts)],
+        proposed=True,
+    ),
+    Fix(
+        name="repeated-mtp-fsdp-recompute",
+        upstream=UNREPORTED,
+        on=[Around(f"{_MTP}.__init__", mark_the_repeated_layer_as_shared)],
+        proposed=True,
+    ),
+    Fix(
+        name="torch-fsdp2-per-token-loss",
+        upstream=UNREPORTED,
+        on=[Around(f"{_WRAPPER}.scale_gradients", scale_the_shards)],
+        proposed=True,
+    ),
+]
