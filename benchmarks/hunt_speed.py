@@ -20,7 +20,6 @@ import time
 from pathlib import Path
 
 from lossgap.hunt.factors import BUILTIN
-from lossgap.jobs.writing import yaml_text
 from lossgap.jobs.yamlfile import read_mapping
 from lossgap.report.tables import table_text
 from lossgap.targets.commits import git
@@ -78,8 +77,8 @@ def main():
         arguments += [f"--target={PINNED_RELEASE}"]
         results = {options.against: measure(earlier, arguments)}
         if not options.unknown:
-            known = yaml_text({"known": [*known_among(read_mapping(factors))]})
-            factors.write_text(factors.read_text() + known)
+            known = [*known_among(read_mapping(factors))]
+            factors.write_text(f"{factors.read_text()}known: {json.dumps(known)}\n")
         results["now"] = measure(ROOT, arguments)
     rows = [
         [name, str(cases), str(pairs), f"{minutes:.1f}", f"{cases / minutes:.1f}"]

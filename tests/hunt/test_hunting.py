@@ -42,6 +42,16 @@ variations:
     too-wide: {flags: {micro-batch-size: 3}}
     unheard-of: {flags: {no-such-flag: true}}
 """
+WRONG_EVERYWHERE = """
+builtin: false
+job:
+  base: hunt-moe
+  advice: ["hunt_faults:WRONG_AUX_LOSS"]
+  flags: {moe-router-load-balancing-type: aux_loss, moe-aux-loss-coeff: 0.1}
+variations:
+  recompute:
+    attention: {flags: {recompute-granularity: selective}}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +159,21 @@ def test_transformers_finds_what_moves_both_sides(lossgap_session, tmp_path):
     assert finding.case == {"moe", "aux-loss"}
     (tmp_path / "found.yaml").write_text(scenario_text(finding))
     assert load_scenario(tmp_path / "found.yaml").reference == finding.jobs[1]
+
+
+def test_after_a_difference_from_transformers_the_layouts_are_still_hunted(
+    lossgap_session, tmp_path
+):
+    pytest.importorskip("transformers")
+    (tmp_path / "own.yaml").write_text(WRONG_EVERYWHERE)
+    factors = load_factors([tmp_path / "own.yaml"])
+    factors.paths = (str(SUPPORT),)
+    hunt = Hunt(lossgap_session, factors, seed=1, seconds=math.inf, most_ranks=1)
+    lines = [hunt_text.event_line(hunt, event) for event in hunt.run()]
+    (finding,) = hunt.findings
+    assert (finding.case, finding.oracle, finding.name[:6]) == (set(), "transformers", "plain-")
+    assert any("FOUND the plain job: diverged" in line for line in lines)
+    assert hunt.covered == {frozenset({"attention"})}
 
 
 def test_a_replay_finds_a_race_that_stays_within_the_noise(lossgap_session, tmp_path):

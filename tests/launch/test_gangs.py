@@ -25,13 +25,14 @@ OTHER = vary(
 )
 
 
-def execute(session, function, ranks=1, reuse=True):
+def execute(session, function, ranks=1, reuse=True, env=None):
     task = Task(
         call=f"leaking:{function}",
         paths=(str(SUPPORT),),
         ranks=ranks,
         repeat=next(_REPEATS),
         reuse_ranks=reuse,
+        env=env or {},
     )
     return session.execute(task, function)
 
@@ -72,6 +73,15 @@ def test_what_a_task_leaves_behind_is_put_back(lossgap_session, littering):
             "seed"
         }
     assert pids(lossgap_session) == before
+
+
+def test_each_task_has_its_own_variables(lossgap_session):
+    own = {"CUDA_DEVICE_MAX_CONNECTIONS": "8", "NVTE_APPLY_QK_LAYER_SCALING": "1"}
+    with Session(lossgap_session.target, "cpu") as session:
+        results = [execute(session, "variables", env=env) for env in (own, {}, own)]
+    first, plain, last = (result.reports[0].value for result in results)
+    assert first == last == [*own.values(), plain[-1]]
+    assert plain[:2] == ["1", None]
 
 
 def test_only_a_task_that_asks_for_them_gets_earlier_ranks(lossgap_session):

@@ -59,7 +59,8 @@ def test_only_its_own_pipes_reach_a_warm_parent(lossgap_session):
     assert first["process"] != second["process"]
     parent = psutil.Process(first["parent"])
     assert parent.ppid() == os.getpid()
-    assert parent.net_connections("all") == []
+    # Its channels to ranks that it keeps have no address.
+    assert [each for each in parent.net_connections("all") if each.laddr or each.raddr] == []
     assert os.readlink(f"/proc/{parent.pid}/fd/0").startswith("pipe:")
 
 

@@ -93,3 +93,8 @@ def _cached(): ...
 
 def crash():
     raise ArithmeticError
+
+
+def variables():
+    names = ("CUDA_DEVICE_MAX_CONNECTIONS", "NVTE_APPLY_QK_LAYER_SCALING")
+    return [*map(os.environ.get, names), os.getpid()]

@@ -335,17 +335,19 @@ variations:
     local-cudagraph:
       needs: [cuda, transformer-engine]
       with: [long]
-      without: [experts]
+      without: [experts, recompute-all, recompute-block]
       flags: {cuda-graph-impl: local, te-rng-tracker: true}
     router-cudagraph:
       needs: [cuda, transformer-engine]
       with: [long, hybrid-moe]
+      without: [recompute-all, recompute-block]
       # The unfused all-to-all dispatcher has a fault of its own: cudagraph-permutation-index.
       flags: {cuda-graph-impl: local, cuda-graph-modules: [moe_router, moe_preprocess],
               te-rng-tracker: true, moe-permute-fusion: true}
     te-cudagraph:
       needs: [cuda, transformer-engine]
       with: [long]
+      without: [recompute-all, recompute-block]
       flags: {cuda-graph-impl: transformer_engine, cuda-graph-modules: [attn], te-rng-tracker: true}
   padding:
     other-filler: {with: [documents], data: {filler: 101}}
@@ -422,6 +424,7 @@ legitimate:
     reason: the embedding draws its dropout mask for the whole sequence, or for its own shard
 
 excluded:
+  - {with: [fsdp-v2, tensor], reason: Megatron refuses it.}
   - with: [restart, optimizer]
     device: cpu
     reason: Without Transformer Engine or Apex, the distributed optimizer cannot load its state.
@@ -557,3 +560,9 @@ known:
   - with: [torch-fsdp2, per-token-loss]
     symptom: {tensor: "grad/*", by_step: 1}
     reason: The gradients are never divided by the number of tokens (torch-fsdp2-per-token-loss).
+  - with: [gated-attention, offloaded-activations]
+    symptom: {error: AcceleratorError}
+    reason: The gate is read from memory that is gone (gated-attention-offloading).
+  - with: [shared-experts, offloaded-layers]
+    symptom: {error: TypeError, text: cannot pickle}
+    reason: A layer copies the config, which holds a stream (shared-expert-layer-offloading).

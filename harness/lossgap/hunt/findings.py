@@ -29,7 +29,7 @@ class Finding:
     @property
     def name(self) -> str:
         words = re.sub(r"[^a-z0-9]+", "-", " ".join(self.space.ordered(self.case)).lower())
-        return f"{words[:80].strip('-')}-{digest(sorted(self.case))[:4]}".lstrip("-")
+        return f"{words[:80].strip('-') or 'plain'}-{digest(sorted(self.case))[:4]}"
 
     @property
     def jobs(self) -> tuple[Job, Job]:

@@ -189,14 +189,22 @@ class Hunt:
         """As if the cases under way will hold. What one that fails leaves open is drawn later."""
         taken = self.covered.union(*(self.space.groups(case, 3) for case in under_way))
         held = [event.case for event in self.events if event.kind == "held"]
-        references = [case - self.space.varied(case) for case in (*held, *under_way)]
+        # A reference that has yet to hold could take all that share it down with it.
+        references = [case - self.space.varied(case) for case in held]
         return self.drawing.case(len(self.events) + len(under_way), taken, references)
 
     def _settle(self, event: Event) -> Event:
         if event.kind == "held":
             self.covered |= self.space.groups(event.case, 3)
         for cause in dict.fromkeys(event.causes):
-            self.space.avoid(cause)
+            if (
+                event.finding
+                and event.finding.oracle == "transformers"
+                and event.kind == "differed"
+            ):
+                self.trials.differ_from_transformers.append(cause)
+            else:
+                self.space.avoid(cause)
         self.events.append(event)
         self.failing.pop(event.number, None)
         self._log.add(Entry(event.number, event.case, event.causes))

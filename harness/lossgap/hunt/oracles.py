@@ -42,7 +42,8 @@ def demands_of(job: Job) -> Demands:
 
 def _first_step(job: Job) -> Job:
     # A fixed limit has no room for the rounding noise that Adam blows up in a tiny gradient.
-    return replace(job, steps=1, flags=job.flags | {"adam-eps": 1e-2})
+    # Nor has it for a fused Adam, which takes 1 - 0.999 in fp32 and is then off by 1.3e-5.
+    return replace(job, steps=1, flags=job.flags | {"adam-eps": 1e-2, "adam-beta2": 0.95})
 
 
 def _can_express(job: Job) -> bool:

@@ -59,6 +59,8 @@ class Trials:
         self.without_transformers = "" if found else NEEDS_TRANSFORMERS
         # The hashes of the jobs that agreed with it.
         self.held_by_transformers: set[str] = set()
+        # The causes of this hunt's findings against it. Such cases are still compared by layout.
+        self.differ_from_transformers: list[Case] = []
         self._outcomes: dict[tuple[str, str, Runs, bool], Outcome] = {}
 
     def has_time(self) -> bool:
@@ -88,7 +90,8 @@ class Trials:
         # Measuring the noise takes fewer runs than shrinking something that may be rounding.
         if outcome.is_doubtful and (measured := self.confirm(case)).kind == "held":
             outcome = measured
-        if outcome.kind == "held" and not self.without_transformers:
+        found = any(cause <= case for cause in self.differ_from_transformers)
+        if outcome.kind == "held" and not (self.without_transformers or found):
             checked = self.screen(case, oracle="transformers")
             return outcome if checked.kind == "refused" else checked
         return outcome

@@ -115,6 +115,8 @@ class Job(Strict, frozen=True, kw_only=True):
         needed = {"CUDA_DEVICE_MAX_CONNECTIONS": "8"} if self.sharded else {}
         if self.flags.get("fine-grained-activation-offloading"):
             needed["NVTE_CPU_OFFLOAD_V1"] = "1"
+        if self.flags.get("apply-query-key-layer-scaling"):
+            needed["NVTE_APPLY_QK_LAYER_SCALING"] = "1"
         variant = str(self.flags.get("experimental-attention-variant") or "dsa")
         layers = set(str(self.flags.get("hybrid-layer-pattern") or "")) - set("M*-E|/")
         if layers or self.flags.get("spec") or not variant.startswith("ds"):

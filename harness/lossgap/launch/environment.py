@@ -31,7 +31,7 @@ _BY_DEVICE = {
     },
 }
 # Read only once a job has started, so a job that sets it needs no warm parent of its own.
-SET_BY_RANKS = ("CUDA_DEVICE_MAX_CONNECTIONS",)
+SET_BY_RANKS = ("CUDA_DEVICE_MAX_CONNECTIONS", "NVTE_APPLY_QK_LAYER_SCALING")
 _NUMERICAL_PREFIXES = (
     "NVTE_",
     "CUBLAS",

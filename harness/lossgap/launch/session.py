@@ -184,8 +184,7 @@ class Session:
     def _run(self, task: Task, label: str, steps: int | None) -> Entry:
         if reason := self.unmet_need():
             raise CannotRun(reason)
-        if time.monotonic() > self._deadline:
-            raise OutOfTime("the time is up")
+        self._check_time()
         shared = self.folder / uuid.uuid4().hex[:12]
         oom_kills, results = limits.oom_kills(), list[TaskResult]()
         part: Task | None = task
@@ -206,6 +205,10 @@ class Session:
         finally:
             shutil.rmtree(shared, ignore_errors=True)
         return self._entry(results)
+
+    def _check_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise OutOfTime("the time is up")
 
     def _entry(self, results: list[TaskResult]) -> Entry:
         """One result for a task's parts, once it is certain that they ran the target's code."""
@@ -232,6 +235,8 @@ class Session:
         with ExitStack() as held:
             with self._queue:
                 gpus = held.enter_context(slots.reserved(self.device, task.ranks, self._stop))
+            # The wait for room may have been long.
+            self._check_time()
             self._assign(task, folder, gpus)
             with self._progress.following(label, steps) as on_step:
                 result = supervise(parent, folder, task, on_step, on_cpu=self.device == "cpu")

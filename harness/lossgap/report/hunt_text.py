@@ -13,7 +13,7 @@ from lossgap.report.terminal import Row, evidence, one_line, rows_text, untested
 
 
 def case_text(hunt: Hunt, case: Case) -> str:
-    return " + ".join(hunt.space.ordered(case))
+    return " + ".join(hunt.space.ordered(case)) or "the plain job"
 
 
 def event_line(hunt: Hunt, event: Event) -> str:
@@ -22,7 +22,7 @@ def event_line(hunt: Hunt, event: Event) -> str:
         return f"{start}holds ({case_text(hunt, event.case)})"
     if event.shrinking:
         return f"{start}{event.kind}, and is being shrunk ({case_text(hunt, event.case)})"
-    cause = case_text(hunt, event.cause or event.case)
+    cause = case_text(hunt, event.cause if event.causes else event.case)
     if event.kind == "refused":
         return f"{start}Megatron refuses {cause}"
     if event.finding is None:

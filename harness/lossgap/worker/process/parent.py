@@ -181,7 +181,9 @@ def _kind_of(folder: Path) -> str:
     raw = protocol.assignment_file(folder).read_bytes()
     assignment = msgspec.json.decode(raw, type=protocol.Assignment)
     task = assignment.task
-    return repr((task.ranks, task.env, task.paths, assignment.gpus)) if task.reuse_ranks else ""
+    # A CUDA context keeps the value that it was made with.
+    connections = assignment.gpus and task.env.get("CUDA_DEVICE_MAX_CONNECTIONS")
+    return repr((task.ranks, task.paths, assignment.gpus, connections)) if task.reuse_ranks else ""
 
 
 def _kill_group(leader: int) -> None:

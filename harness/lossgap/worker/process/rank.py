@@ -15,6 +15,7 @@ import msgspec
 from lossgap.errors import LossgapError
 from lossgap.files import write_atomically
 from lossgap.launch import protocol
+from lossgap.launch.environment import SET_BY_RANKS
 from lossgap.launch.protocol import Assignment, RankReport, Task
 from lossgap.patching import CALLS, applying, lookup
 from lossgap.worker.process import blame, context, lines, sources
@@ -28,9 +29,16 @@ if TYPE_CHECKING:
 def main(folder: Path, next_task: Callable[[], Path] | None = None) -> NoReturn:
     """`next_task` says that the rank is free, and waits for another task's folder."""
     reused: ReusedRank | None = None
+    inherited = {name: os.environ.get(name) for name in SET_BY_RANKS}
 
     def prepare(assignment: Assignment, me: context.Context) -> None:
         nonlocal reused
+        for name, value in inherited.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        os.environ.update(assignment.task.env)
         if not reused:
             _prepare(assignment, me.rank)
         if next_task and not reused:
@@ -84,7 +92,6 @@ def _is_reset(reused: "ReusedRank") -> bool:
 
 def _prepare(assignment: Assignment, rank: int) -> None:
     task = assignment.task
-    os.environ.update(task.env)
     _take_device(assignment, rank)
     sys.path += task.paths
     try:
