@@ -1,6 +1,6 @@
 """Cases a minute of `lossgap hunt`, beside those of an earlier lossgap.
 
-    python benchmarks/hunt_speed.py [--against 98a34c3] [--minutes 4] [--seed 11] [--unknown]
+    python benchmarks/hunt_speed.py [--against 98a34c3] [--minutes 4] [--seed 12] [--unknown]
 
 Both run the command itself, one after the other: on the earlier one's factors and no others, with
 one seed and one budget, and with nothing stored. Starting and shrinking are part of the time.
@@ -59,7 +59,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--against", default="98a34c3", help="a commit of lossgap")
     parser.add_argument("--minutes", type=float, default=4)
-    parser.add_argument("--seed", type=int, default=11)
+    parser.add_argument("--seed", type=int, default=12)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--unknown", action="store_true", help="go without the known findings")
     options = parser.parse_args()

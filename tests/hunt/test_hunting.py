@@ -20,6 +20,7 @@ from lossgap.scenarios.loading import load_scenario
 from lossgap.targets.model import PINNED_RELEASE
 from lossgap.targets.resolving import resolve_target
 from lossgap.traces.schema import Failure
+from lossgap.verdicts.model import Comparison, Verdict
 from msgspec.structs import replace
 
 PLANTED = """
@@ -203,6 +204,21 @@ def test_what_fails_only_in_a_reused_rank_is_dismissed_and_not_avoided(lossgap_s
     assert outcome.kind == "crashed"
     event = explainer.explain(Entry(1, case), outcome)
     assert (event.kind, event.causes, explainer.dismissed) == ("crashed", (), [case])
+
+
+def test_only_a_hang_is_shrunk_with_a_shorter_timeout(lossgap_session, tmp_path):
+    (tmp_path / "own.yaml").write_text("job: {timeout: 40, advice: ['hunt_faults:SLOW_STEP']}")
+    factors = load_factors([tmp_path / "own.yaml"])
+    factors.paths = (str(SUPPORT),)
+    trials = Trials(lossgap_session, Space(factors, device="cpu", most_ranks=1), math.inf)
+
+    def tried_for(error):
+        failure = Failure(rank=0, error=error, message="")
+        seen = Comparison(verdict=Verdict.CRASHED, steps_compared=0, failure=failure)
+        return trials.screen_for(Outcome(kind="crashed", comparison=seen, steps=1), frozenset())
+
+    assert "no progress for 4 s" in tried_for("Hung").comparison.failure.message
+    assert tried_for("KeyError").kind == "held"
 
 
 def test_a_known_difference_from_transformers_leaves_the_layouts_to_compare():

@@ -76,3 +76,13 @@ def _crash_in_a_used_rank(train_step):
 
 
 CRASH_IN_A_USED_RANK = Around(TRAIN_STEP, _crash_in_a_used_rank)
+
+
+def _take_long(train_step):
+    import time
+
+    time.sleep(6)
+    return train_step()
+
+
+SLOW_STEP = Around(TRAIN_STEP, _take_long)

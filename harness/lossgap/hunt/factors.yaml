@@ -566,3 +566,7 @@ known:
   - with: [shared-experts, offloaded-layers]
     symptom: {error: TypeError, text: cannot pickle}
     reason: A layer copies the config, which holds a stream (shared-expert-layer-offloading).
+  - with: [linear-bias, recompute-modules]
+    device: cpu
+    symptom: {error: Hung}
+    reason: The recomputed MLP returns its bias, and recurses for ever (recompute-mlp-bias).

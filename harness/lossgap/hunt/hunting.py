@@ -21,6 +21,7 @@ from lossgap.hunt.trials import Outcome, Trials
 from lossgap.jobs.schema import digest
 from lossgap.launch.options import TRANSLATED, options_of
 from lossgap.launch.session import OutOfTime, Session
+from lossgap.launch.supervising import HUNG
 
 _RANKS_OF_A_CASE = 3
 _RANKS_OF_A_SHRINKING = 4
@@ -113,7 +114,8 @@ class Hunt:
         """By behaviour: a target that has mended one, or fails otherwise, is hunted there too."""
 
         def shows(known: Known, case: Case) -> bool:
-            outcome = self.trials.screen(case, known.symptom.by_step, known.oracle)
+            hangs = known.symptom.error == HUNG
+            outcome = self.trials.screen(case, known.symptom.by_step, known.oracle, hangs=hangs)
             if outcome.is_doubtful:
                 outcome = self.trials.confirm(case, known.oracle)
             return outcome.comparison is not None and known.symptom.shown_by(outcome.comparison)

@@ -20,6 +20,7 @@ from lossgap.launch import machine
 from lossgap.launch.reference import NEEDS_TRANSFORMERS
 from lossgap.launch.runs import Run, execute_run, train
 from lossgap.launch.session import OutOfTime, Session
+from lossgap.launch.supervising import HUNG
 from lossgap.traces.schema import Trace
 from lossgap.verdicts.model import Comparison, Verdict
 from lossgap.verdicts.tensors.demands import Demands
@@ -27,6 +28,7 @@ from lossgap.verdicts.tensors.demands import Demands
 Kind = Literal["held", "refused", "differed", "crashed"]
 # Only the last measures the noise.
 Runs = Literal["quick", "usual", "confirming"]
+_SHARE_OF_THE_TIMEOUT = 0.1
 
 
 class Outcome(Struct, kw_only=True):
@@ -61,7 +63,7 @@ class Trials:
         self.held_by_transformers: set[str] = set()
         # The causes of this hunt's findings against it. Such cases are still compared by layout.
         self.differ_from_transformers: list[Case] = []
-        self._outcomes: dict[tuple[str, str, Runs, bool], Outcome] = {}
+        self._outcomes: dict[tuple[str, str, Runs, bool, float], Outcome] = {}
 
     def has_time(self) -> bool:
         return time.monotonic() < self._deadline
@@ -98,7 +100,10 @@ class Trials:
 
     def screen_for(self, failure: Outcome, case: Case, runs: Runs = "quick") -> Outcome:
         """A screening with no more runs and steps than it takes to see such a failure."""
-        return self.screen(case, failure.steps, failure.oracle, runs, replay=failure.is_race)
+        crash = failure.comparison and failure.comparison.failure
+        hangs = bool(crash and crash.error == HUNG)
+        steps, oracle = failure.steps, failure.oracle
+        return self.screen(case, steps, oracle, runs, replay=failure.is_race, hangs=hangs)
 
     def screen(
         self,
@@ -108,12 +113,16 @@ class Trials:
         runs: Runs = "quick",
         *,
         replay: bool = True,
+        hangs: bool = False,
     ) -> Outcome:
-        """A quick judgement, for the search and for shrinking."""
+        """A quick judgement, for the search and for shrinking. `hangs` says that it may well."""
         if (jobs := jobs_for(self._space, case, oracle)) is None:
             return Outcome(kind="refused", message="transformers cannot express it")
         if steps and not jobs[0].graphed and not jobs[0].resume:
             jobs = replace(jobs[0], steps=steps), replace(jobs[1], steps=steps)
+        # On a shared GPU a healthy job can be slow, as others take their turns.
+        if hangs and self._session.device == "cpu":
+            jobs = replace(jobs[0], timeout=jobs[0].timeout * _SHARE_OF_THE_TIMEOUT), jobs[1]
         return replace(self._outcome(*jobs, runs, replay), oracle=oracle)
 
     def confirm(self, case: Case, oracle: Oracle = "layout") -> Outcome:
@@ -131,7 +140,7 @@ class Trials:
         return outcome
 
     def _outcome(self, job: Job, reference: Job, runs: Runs, replay: bool = True) -> Outcome:
-        key = (job.hash(), reference.hash(), runs, replay)
+        key = (job.hash(), reference.hash(), runs, replay, job.timeout)
         if key not in self._outcomes:
             try:
                 self._outcomes[key] = self._judge(job, reference, runs, replay)

@@ -20,6 +20,7 @@ from lossgap.launch.stillness import Stillness
 from lossgap.traces.schema import Failure, Step
 from lossgap.traces.shards import notes_file
 
+HUNG = "Hung"
 _POLL_SECONDS = 0.2
 _STACK_DUMP_SECONDS = 1.0
 _WAITING_FOR_PEERS = re.compile(
@@ -144,7 +145,7 @@ def _hung_rank(stacks: dict[int, str], how: str) -> Failure:
     rank = min(places, key=lambda rank: bool(_WAITING_FOR_PEERS.search(places[rank])))
     return Failure(
         rank=rank,
-        error="Hung",
+        error=HUNG,
         message=f"no progress {how}, {places[rank]}",
         details="\n".join(f"rank {rank}:\n{stack}" for rank, stack in stacks.items()),
     )

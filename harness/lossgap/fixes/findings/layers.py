@@ -35,7 +35,30 @@ def in_the_models_dtype(static_inputs: Callable[[], Any], layer: Any) -> Any:
     return inputs | {"hidden_states": hidden_states.requires_grad_()}
 
 
+def return_copies_of_parameters(checkpoint: Callable[..., Any], function: Any) -> Any:
+    import torch
+
+    def copying(*args: Any) -> Any:
+        outputs = function(*args)
+        if not isinstance(outputs, tuple):
+            return outputs
+        return tuple(x.clone() if isinstance(x, torch.nn.Parameter) else x for x in outputs)
+
+    return checkpoint(function=copying)
+
+
 FIXES = [
+    Fix(
+        name="recompute-mlp-bias",
+        upstream=UNREPORTED,
+        on=[
+            Around(
+                "megatron.core.activation_policy.recompute.checkpointing:checkpoint",
+                return_copies_of_parameters,
+            )
+        ],
+        proposed=True,
+    ),
     Fix(
         name="quick-geglu-clamp-before-bias",
         upstream=UNREPORTED,
