@@ -134,6 +134,18 @@ def test_a_users_job_without_an_attention_backend_skips_only_on_an_older_gpu(sim
     assert isinstance(blame.own_error(error, probing=False), CannotRun) == skips
 
 
+@pytest.mark.parametrize(
+    ("message", "ours"),
+    [("CUDA error: an illegal memory access was encountered", False), ("", True)],
+)
+def test_a_kernels_late_error_is_not_blamed_on_the_call_that_met_it(message, ours):
+    # As if lossgap's own code had been waiting for the device.
+    code = compile("raise error", blame.__file__, "exec")
+    with pytest.raises(RuntimeError) as caught:
+        exec(code, {"error": RuntimeError(message)})
+    assert bool(blame.own_error(caught.value, probing=False)) == ours
+
+
 def test_a_torch_that_is_too_old_is_named(simulate):
     simulate("9.0", torch="2.5.1")
     assert machine.unmet_need("cuda") == "needs torch 2.6 or later, not 2.5.1"
