@@ -43,6 +43,15 @@ variations:
     too-wide: {flags: {micro-batch-size: 3}}
     unheard-of: {flags: {no-such-flag: true}}
 """
+BREAKS_LOSSGAP = """
+builtin: false
+job: {advice: ["hunt_faults:ERROR_WITH_FULL_RECOMPUTE"]}
+variations:
+  recompute:
+    attention: {flags: {recompute-granularity: selective}}
+    everything:
+      flags: {recompute-granularity: full, recompute-method: uniform, recompute-num-layers: 1}
+"""
 WRONG_EVERYWHERE = """
 builtin: false
 job:
@@ -219,6 +228,26 @@ def test_only_a_hang_is_shrunk_with_a_shorter_timeout(lossgap_session, tmp_path)
 
     assert "no progress for 4 s" in tried_for("Hung").comparison.failure.message
     assert tried_for("KeyError").kind == "held"
+
+
+@pytest.mark.parametrize("levels", [(), ("loss-from-logits",)])
+def test_an_output_of_the_wrong_shape_is_megatrons_crash(lossgap_session, levels):
+    factors = load_factors()
+    factors.job = replace(factors.job, advice=("hunt_faults:DOUBLED_OUTPUT",))
+    factors.paths = (str(SUPPORT),)
+    trials = Trials(lossgap_session, Space(factors, device="cpu", most_ranks=1), math.inf)
+    outcome = trials.screen(frozenset(levels))
+    assert (outcome.kind, outcome.comparison.failure.error) == ("crashed", "WrongShape")
+
+
+def test_an_error_in_one_case_is_reported_and_the_others_are_tried(tmp_path):
+    (tmp_path / "own.yaml").write_text(BREAKS_LOSSGAP)
+    (tmp_path / "hunt_faults.py").write_text((SUPPORT / "hunt_faults.py").read_text())
+    done = lossgap("hunt", "--factors", "own.yaml", "--device", "cpu", "--json", cwd=tmp_path)
+    coverage = json.loads(done.stdout)["coverage"]
+    assert done.returncode == 4
+    assert coverage["errors"] == [{"levels": ["everything"], "message": "planted error"}]
+    assert coverage["cases"] == [{"levels": ["attention"], "outcome": "held"}]
 
 
 def test_a_known_difference_from_transformers_leaves_the_layouts_to_compare():

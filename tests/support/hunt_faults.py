@@ -86,3 +86,18 @@ def _take_long(train_step):
 
 
 SLOW_STEP = Around(TRAIN_STEP, _take_long)
+
+
+def _break_lossgap(train_step):
+    from lossgap.errors import LossgapError
+    from megatron.training import get_args
+
+    if get_args().recompute_granularity == "full":
+        raise LossgapError("planted error")
+    return train_step()
+
+
+ERROR_WITH_FULL_RECOMPUTE = Around(TRAIN_STEP, _break_lossgap)
+DOUBLED_OUTPUT = Around(
+    "megatron.core.models.gpt:GPTModel.forward", lambda forward: forward().repeat_interleave(2, 1)
+)

@@ -65,6 +65,8 @@ def hunt(
         print(f"\n{hunt_text.hunt_text(search, folder)}")
     if search.findings:
         raise typer.Exit(ExitCode.FINDING)
+    if search.errors:
+        raise typer.Exit(ExitCode.HARNESS_ERROR)
     if search.unfinished or not search.covered:
         raise typer.Exit(ExitCode.INCONCLUSIVE)
 

@@ -4,12 +4,12 @@ import itertools
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lossgap.errors import BrokenTarget, CannotRun
+from lossgap.errors import BrokenTarget, CannotRun, LossgapError
 from lossgap.hunt.dependences import Dependence, measure_dependence
 from lossgap.hunt.drawing import Drawing
 from lossgap.hunt.explaining import Event, Explainer
@@ -23,6 +23,7 @@ from lossgap.launch.options import TRANSLATED, options_of
 from lossgap.launch.session import OutOfTime, Session
 from lossgap.launch.supervising import HUNG
 
+_MOST_ERRORS = 10
 _RANKS_OF_A_CASE = 3
 _RANKS_OF_A_SHRINKING = 4
 
@@ -62,6 +63,8 @@ class Hunt:
         self._looked_through = 0
         # The cases that have failed, and are not yet shrunk.
         self.failing: dict[int, Case] = {}
+        # The cases in which lossgap or the machine failed, and how.
+        self.errors: dict[Case, str] = {}
         name = digest([factors.job, factors.levels, self.space.levels, most_ranks])
         self._log = Log(folder / f"cases-{name}.json" if folder else None)
 
@@ -145,7 +148,7 @@ class Hunt:
         self, threads: ThreadPoolExecutor, waiting: list[Entry], most_cases: int | None
     ) -> Iterator[Event]:
         screening: dict[Future[Outcome], Entry] = {}
-        shrinking: set[Future[Event]] = set()
+        shrinking: dict[Future[Event], Entry] = {}
         measuring: dict[Future[Dependence | None], str] = {}
         failed: deque[tuple[Entry, Outcome]] = deque()
         numbers = itertools.count(max((e.number for e in self._log.entries()), default=0) + 1)
@@ -162,7 +165,8 @@ class Hunt:
                     break
                 screening[threads.submit(self.trials.examine, entry.case)] = entry
             while failed and len(shrinking) < self._shrinkers:
-                shrinking.add(threads.submit(self.explainer.explain, *failed.popleft()))
+                entry, outcome = failed.popleft()
+                shrinking[threads.submit(self.explainer.explain, entry, outcome)] = entry
             for reason, case in self._unmeasured():
                 measure = partial(measure_dependence, self.trials, self.space, case, reason)
                 measuring[threads.submit(measure)] = reason
@@ -170,12 +174,15 @@ class Hunt:
             if not pending:
                 return
             for done in wait(pending, return_when=FIRST_COMPLETED).done:
-                with suppress(OutOfTime):
+                with (
+                    suppress(OutOfTime),
+                    self._noting_errors(screening.get(done) or shrinking.get(done)),
+                ):
                     if done in measuring:
                         reason = measuring.pop(done)
                         self.dependences[reason] = done.result()
                     elif done in shrinking:
-                        shrinking.remove(done)
+                        del shrinking[done]
                         yield self._settle(done.result())
                     else:
                         entry = screening.pop(done)
@@ -186,6 +193,17 @@ class Hunt:
                             self._log.add(entry)
                             failed.append((entry, outcome))
                             yield Event(entry.number, entry.case, outcome.kind, shrinking=True)
+
+    @contextmanager
+    def _noting_errors(self, entry: Entry | None) -> Iterator[None]:
+        """A few cases that lossgap cannot judge must not cost the hunt all the others."""
+        try:
+            yield
+        except LossgapError as error:
+            if type(error) is not LossgapError or not entry or len(self.errors) >= _MOST_ERRORS:
+                raise
+            self.errors[entry.case] = str(error).partition("\n")[0]
+            self.space.avoided.append(entry.case)
 
     def _draw(self, under_way: list[Case]) -> Case | None:
         """As if the cases under way will hold. What one that fails leaves open is drawn later."""

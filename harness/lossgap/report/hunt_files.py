@@ -129,6 +129,7 @@ def as_json(hunt: Hunt, folder: Path) -> dict[str, Any]:
             {"levels": names(c), "message": text} for c, text in hunt.explainer.refused.items()
         ],
         "dismissed": [names(case) for case in hunt.explainer.dismissed],
+        "errors": [{"levels": names(c), "message": text} for c, text in hunt.errors.items()],
         "unfinished": names(hunt.unfinished) if hunt.unfinished else None,
     }
     where = {"target": hunt.session.target.spec, "device": hunt.session.device, "seed": hunt.seed}

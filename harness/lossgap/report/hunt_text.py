@@ -51,6 +51,8 @@ def hunt_text(hunt: Hunt, folder: Path) -> str:
 def headline(hunt: Hunt) -> str:
     count = len(hunt.findings)
     found = f"{count or 'No'} {'new ' * bool(hunt.known)}finding{'' if count == 1 else 's'}"
+    if hunt.errors:
+        found += f", {len(hunt.errors)} not judged for an error" + "," * (not hunt.failing)
     if hunt.failing:
         found += f", and {len(hunt.failing)} failing but not yet shrunk,"
     return f"{found} in {hunt.session.target.label} on {hunt.session.device}, seed {hunt.seed}"
@@ -126,6 +128,7 @@ def coverage_rows(hunt: Hunt) -> list[Row]:
         ("not run", "\n".join(f"{', '.join(names)}: {why}" for why, names in by_reason.items())),
         ("refused", "\n".join(refusals)),
         ("dismissed", "\n".join(case_text(hunt, case) for case in hunt.explainer.dismissed)),
+        ("errors", "\n".join(f"{case_text(hunt, c)}: {why}" for c, why in hunt.errors.items())),
         ("unfinished", "\n".join(f"{case_text(hunt, c)} fails" for c in hunt.failing.values())),
         *untested_rows(hunt.session.device),
         ("next", "Run the same command again to go on."),

@@ -19,6 +19,7 @@ from lossgap.worker.mcore.datasets import megatron_datasets
 from lossgap.worker.mcore.logits import token_losses
 from lossgap.worker.mcore.own_groups import actual_groups
 from lossgap.worker.mcore.recorder import Recorder
+from lossgap.worker.process.blame import WrongShape
 
 # The mean number of positions in a microbatch that attention is told to treat as real.
 VALID_TOKENS = "valid tokens"
@@ -76,11 +77,17 @@ def forward_step(
         output = (model.build_schedule_plan if return_schedule_plan else model)(*inputs, **extras)
     counts = {VALID_TOKENS: batch["packed_seq_params"].cu_seqlens_q[-1]} if data.pad_to else {}
     loss = functools.partial(masked_loss, batch["loss_mask"], counts)
-    if job.loss == "model":
-        return output, loss
-    vocabulary = utils.get_attr_wrapped_model(model, "vocab_size")
-    smoothing = float(str(job.arguments.get(LABEL_SMOOTHING, 0)))
-    return output, lambda logits: loss(token_losses(logits, batch["labels"], vocabulary, smoothing))
+
+    def loss_of(returned: torch.Tensor) -> Loss:
+        if returned.shape[:2].numel() != (tokens := batch["loss_mask"].numel()):
+            raise WrongShape(f"the model returned {list(returned.shape)} for {tokens} tokens")
+        if job.loss == "model":
+            return loss(returned)
+        vocabulary = utils.get_attr_wrapped_model(model, "vocab_size")
+        smoothing = float(str(job.arguments.get(LABEL_SMOOTHING, 0)))
+        return loss(token_losses(returned, batch["labels"], vocabulary, smoothing))
+
+    return output, loss_of
 
 
 def _attention_mask(served: torch.Tensor | None, data: Data) -> torch.Tensor | None:

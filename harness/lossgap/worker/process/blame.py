@@ -43,6 +43,10 @@ _MOST_FRAMES = 4
 _MOST_DETAIL = 50_000
 
 
+class WrongShape(Exception):
+    """lossgap raises this about what the model returned, so it is a crash of Megatron's."""
+
+
 def message_of(error: BaseException) -> str:
     """Many of Megatron's assertions carry no message."""
     frames = traceback.extract_tb(error.__traceback__)
@@ -83,7 +87,7 @@ def own_error(error: BaseException, *, probing: bool) -> LossgapError | None:
         return CannotRun(f"needs the package {package}, which is not here: {message_of(error)}")
     if package := _missing_module(error):
         return LossgapError(f"the job imports {package}, which is not installed")
-    if _LATE.search(str(error)):
+    if isinstance(error, WrongShape) or _LATE.search(str(error)):
         return None
     callers = (frame for frame in reversed(_frames(error)) if not _is_transparent(frame, probing))
     frame = next(callers, None)
