@@ -29,6 +29,7 @@ from lossgap.hunt.factors import Factors, load_factors
 from lossgap.launch.options import Option, options_of
 from lossgap.launch.protocol import LINES_VARIABLE
 from lossgap.launch.session import Session
+from lossgap.launch.supervising import HUNG
 from lossgap.scenarios.loading import find_scenarios
 from lossgap.scenarios.schema import Scenario
 
@@ -218,7 +219,7 @@ class _Search:
             head = attempt(
                 self._head.until(self._head_deadline), candidate.run, f"{candidate.name}: HEAD"
             )
-            if head.failure and head.failure.error == "Hung" and not base.failure:
+            if head.failure and head.failure.error == HUNG and not base.failure:
                 # Each of the other jobs could take its whole timeout to say the same.
                 self._head_deadline = 0.0
             return base, head

@@ -8,6 +8,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from lossgap.launch.supervising import HUNG
 from lossgap.traces.schema import Failure
 
 _ERRORS = (errno.EFBIG, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
@@ -40,7 +41,7 @@ def limit_reached(failure: Failure, folder: Path, oom_kills_before: int) -> str 
     if "SIGKILL" in failure.message and oom_kills() > oom_kills_before:
         return "the kernel killed a rank for want of memory"
     # A helper process that fails leaves only its words in the log, and the rank waits for it.
-    logs = [path for path in sizes if path.suffix == ".log" and failure.error == "Hung"]
+    logs = [path for path in sizes if path.suffix == ".log" and failure.error == HUNG]
     tails = (log.read_bytes()[-_LOG_BYTES_READ:].decode(errors="replace") for log in logs)
     for text in (f"{failure.error}: {failure.message}", *_exceptions(failure.details), *tails):
         if found := _EXHAUSTED.search(text):
