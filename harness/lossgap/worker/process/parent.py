@@ -124,12 +124,13 @@ class Parent:
 
     def _fork(self, gang: Gang, folder: str, rank: int) -> int:
         parent = os.getpid()
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        gang.channels += [ours] if gang.kind else []
+        theirs = None
+        if gang.kind:
+            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            gang.channels.append(ours)
         if pid := os.fork():
-            theirs.close()
-            if not gang.kind:
-                ours.close()
+            if theirs:
+                theirs.close()
             return pid
         try:
             os.setpgid(0, 0)
@@ -142,7 +143,7 @@ class Parent:
             os.environ["RANK"] = str(rank)
             if not self._warm:
                 os.execv(sys.executable, [sys.executable, "-m", rank_main.__name__, folder])
-            self._rank_main(Path(folder), partial(next_task, theirs) if gang.kind else None)
+            self._rank_main(Path(folder), partial(next_task, theirs) if theirs else None)
         finally:
             os._exit(1)
 
