@@ -7,6 +7,7 @@ sketch is `sum(row_sign * value * column_sign)` for several draws of the signs, 
 
 import functools
 import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from lossgap.worker.record.fused_sums import FusedSums
 
 _MOST_VALUES = 16
+_MOST_WAITING = 2**17
 
 # For each matrix: the digest and the count of non-finite values; the sketch and the sum of squares.
 Sums = tuple[list[list[int]], list[list[float]]]
@@ -47,28 +49,54 @@ def columns_up_to(width: int) -> Axis:
 
 
 class PlainSums:
-    """With torch's own operators, on any device."""
+    """With torch's own operators, on any device.
+
+    On a small matrix an operator costs more than its arithmetic, so those of one shape go together.
+    """
 
     def __init__(self) -> None:
+        self._waiting: dict[torch.Size, list[tuple[int, torch.Tensor, Axis, Axis]]] = {}
+        self._elements = self._added = 0
+        self._places: list[int] = []
         self._counts: list[torch.Tensor] = []
         self._totals: list[torch.Tensor] = []
 
     def add(self, tensor: torch.Tensor, rows: Axis, columns: Axis) -> None:
-        # Adding zero turns -0.0 into 0.0, so that equal values have equal bits.
+        # Adding zero makes a copy, and turns -0.0 into 0.0, so that equal values have equal bits.
         matrix = (tensor.detach().float() + 0.0).reshape(rows.length, columns.length)
         if rows.left_out is not None:
             matrix = matrix.masked_fill(rows.left_out[:, None], 0)
-        row_digests = (matrix.view(torch.int32) * columns.multipliers).sum(1)
-        finite = matrix.nan_to_num(0.0, 0.0, 0.0)
-        counts = [(row_digests * rows.multipliers).sum(), (finite != matrix).count_nonzero()]
-        finite = finite.double()
-        sketch = ((finite @ columns.signs) * rows.signs).sum(0)
-        self._counts.append(torch.stack(counts))
-        self._totals.append(torch.cat([sketch, finite.square().sum().view(1)]))
+        self._waiting.setdefault(matrix.shape, []).append((self._added, matrix, rows, columns))
+        self._added += 1
+        self._elements += matrix.numel()
+        if self._elements > _MOST_WAITING:
+            self._sum()
 
     def take(self) -> Sums:
-        counts, totals, self._counts, self._totals = self._counts, self._totals, [], []
-        return (torch.stack(counts).tolist(), torch.stack(totals).tolist())
+        self._sum()
+        order = sorted(range(self._added), key=self._places.__getitem__)
+        counts, totals = (torch.cat(sums).tolist() for sums in (self._counts, self._totals))
+        self._added, self._places, self._counts, self._totals = 0, [], [], []
+        return [counts[at] for at in order], [totals[at] for at in order]
+
+    def _sum(self) -> None:
+        for alike in self._waiting.values():
+            places, matrices, rows, columns = zip(*alike, strict=True)
+            stack = _stacked(matrices)
+            digests = stack.view(torch.int32) * _stacked([a.multipliers for a in columns])[:, None]
+            digests = digests.sum(2).mul_(_stacked([axis.multipliers for axis in rows])).sum(1)
+            finite = stack.nan_to_num(0.0, 0.0, 0.0)
+            self._counts.append(torch.stack([digests, (finite != stack).sum((1, 2))], 1))
+            finite = finite.double()
+            sketch = finite @ _stacked([axis.signs for axis in columns])
+            sketch = sketch.mul_(_stacked([axis.signs for axis in rows])).sum(1)
+            self._totals.append(torch.cat([sketch, finite.square_().sum((1, 2))[:, None]], 1))
+            self._places += places
+        self._waiting, self._elements = {}, 0
+
+
+def _stacked(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    return torch.stack(list(tensors)) if tensors[1:] else tensors[0][None]
 
 
 class Collector:
