@@ -11,7 +11,7 @@ from lossgap.hunt.factors import load_factors
 from lossgap.hunt.findings import Finding, scenario_text
 from lossgap.hunt.hunting import Hunt
 from lossgap.hunt.log import Entry
-from lossgap.hunt.oracles import jobs_for
+from lossgap.hunt.oracles import jobs_for, part_for_transformers
 from lossgap.hunt.space import Space
 from lossgap.hunt.trials import Outcome, Trials
 from lossgap.launch.session import Session
@@ -255,8 +255,8 @@ def test_a_known_difference_from_transformers_leaves_the_layouts_to_compare():
     space = Space(load_factors(), device="cpu", most_ranks=2)
     case = frozenset({"moe", "global-aux-loss", "dp2", "recompute-all"})
     assert jobs_for(space, case, "transformers")[0].ranks == 2
-    space.unlike_transformers += [k for k in space.factors.known if k.oracle == "transformers"]
-    assert jobs_for(space, case, "transformers")[0].ranks == 1
+    known = [each for each in space.factors.known if each.oracle == "transformers"]
+    assert part_for_transformers(space, case, known) == {"moe", "global-aux-loss"}
     assert space.allows(case)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from lossgap.hunt.findings import Finding
 from lossgap.hunt.log import Entry
+from lossgap.hunt.oracles import Oracle
 from lossgap.hunt.shrinking import Asker, plainest, shrink
 from lossgap.hunt.space import Case, Space
 from lossgap.hunt.trials import Kind, Outcome, Trials
@@ -23,6 +24,7 @@ class Event:
     finding: Finding | None = None
     # It has failed, and another event will give its cause.
     shrinking: bool = False
+    oracle: Oracle = "layout"
 
     @property
     def cause(self) -> Case:
@@ -45,22 +47,24 @@ class Explainer:
         """The causes that an earlier command found spare the shrinking, if they still fail."""
         fails = functools.partial(self._fails_like, outcome)
         causes = entry.causes if entry.causes and fails(entry.causes[-1]) else ()
-        event = functools.partial(Event, entry.number, entry.case, outcome.kind)
+        event = functools.partial(
+            Event, entry.number, entry.case, outcome.kind, oracle=outcome.oracle
+        )
         ask = Asker(fails, self._trials.each, self._width)
+        case = entry.case if outcome.part is None else outcome.part
         if outcome.kind == "refused":
-            case = entry.case
             guesses = [*self._at_these_levels([*self.refused], case), self._named_in(outcome, case)]
             cause = causes[-1] if causes else shrink(self._space, case, ask, guesses)
             self.refused[cause] = self._trials.screen_for(outcome, cause).message
             return event((cause,))
-        if not causes[1:] and (repeat := self._as_a_repeat(entry, outcome, causes)):
+        if not causes[1:] and (repeat := self._as_a_repeat(case, outcome, causes)):
             return event((repeat[0],), repeat[1])
         if not causes:
-            if self._trials.screen_for(outcome, entry.case, "usual").kind == "held":
+            if self._trials.screen_for(outcome, case, "usual").kind == "held":
                 # An earlier job left something in the ranks, or a race went the other way.
                 self.dismissed.append(entry.case)
                 return event()
-            least = shrink(self._space, entry.case, ask)
+            least = shrink(self._space, case, ask)
             causes = (least, plainest(self._space, least, ask))
         finding = self.confirmed(causes[-1], outcome, entry.number)
         if finding:
@@ -81,14 +85,14 @@ class Explainer:
         return finding
 
     def _as_a_repeat(
-        self, entry: Entry, outcome: Outcome, hints: tuple[Case, ...]
+        self, case: Case, outcome: Outcome, hints: tuple[Case, ...]
     ) -> tuple[Case, Finding] | None:
         """One try, which saves a shrinking where a finding is back, perhaps at other levels."""
         for earlier in [*self.findings]:
-            for part in hints or self._at_these_levels([earlier.case], entry.case):
+            for part in hints or self._at_these_levels([earlier.case], case):
                 again = self._trials.screen_for(outcome, part)
                 if again.comparison and earlier.repeats(
-                    Finding(self._space, part, again.comparison, entry.number, outcome.oracle)
+                    Finding(self._space, part, again.comparison, earlier.found_in, outcome.oracle)
                 ):
                     earlier.add_duplicate(part)
                     return part, earlier

@@ -13,7 +13,7 @@ from lossgap.errors import BrokenTarget, CannotRun, LossgapError
 from lossgap.hunt.dependences import Dependence, measure_dependence
 from lossgap.hunt.drawing import Drawing
 from lossgap.hunt.explaining import Event, Explainer
-from lossgap.hunt.factors import Factors, Known
+from lossgap.hunt.factors import Condition, Factors, Known
 from lossgap.hunt.findings import Finding
 from lossgap.hunt.log import Entry, Log
 from lossgap.hunt.space import Case, Space
@@ -129,7 +129,8 @@ class Hunt:
         tries = [(each, case) for each in known if (case := space.plainest_case(each))]
         self.known = [*itertools.compress(tries, self.session.each(lambda t: shows(*t), tries))]
         for each, _ in self.known:
-            (space.excluded if each.oracle == "layout" else space.unlike_transformers).append(each)
+            left_out = self.trials.unlike_transformers
+            (space.excluded if each.oracle == "layout" else left_out).append(each)
 
     def _replay(self, most_cases: int | None) -> Generator[Event, None, list[Entry]]:
         """What the log has settled; returns the cases that it has not."""
@@ -217,12 +218,8 @@ class Hunt:
         if event.kind == "held":
             self.covered |= self.space.groups(event.case, 3)
         for cause in dict.fromkeys(event.causes):
-            if (
-                event.finding
-                and event.finding.oracle == "transformers"
-                and event.kind == "differed"
-            ):
-                self.trials.differ_from_transformers.append(cause)
+            if event.oracle == "transformers" and event.kind == "differed":
+                self.trials.unlike_transformers.append(Condition(having=tuple(cause)))
             else:
                 self.space.avoid(cause)
         self.events.append(event)

@@ -1,11 +1,13 @@
 """The two jobs that judge a case, for each way of knowing the right answer."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec.structs import replace
 
 from lossgap.errors import BadInput
 from lossgap.families.planning import plan_of
+from lossgap.hunt.factors import Condition
 from lossgap.hunt.space import Case, Space
 from lossgap.jobs.schema import Job
 from lossgap.jobs.variations import matching
@@ -18,19 +20,24 @@ _CONCURRENT = "*overlap* *offload* *fsdp* delay-wgrad-compute cuda-graph-impl"
 
 
 def jobs_for(space: Space, case: Case, oracle: Oracle) -> tuple[Job, Job] | None:
-    """transformers gets the case's reference, less the levels that it cannot express.
+    if oracle == "layout":
+        return space.jobs(case)
+    job = _first_step(space.job(part_for_transformers(space, case)))
+    return (job, replace(job, engine="transformers")) if _can_express(job) else None
+
+
+def part_for_transformers(space: Space, case: Case, unlike: Sequence[Condition] = ()) -> Case:
+    """The case's reference, less the levels that it cannot express, or that are known to differ.
 
     That has the variations on which the result rightly depends, so they meet their formula.
     """
-    if oracle == "layout":
-        return space.jobs(case)
     reference, part = case - space.varied(case), Case()
     for level in space.ordered(reference):
         grown = space.supplied_from(reference, {*part, level})
-        if not space.is_unlike_transformers(grown) and _can_express(_first_step(space.job(grown))):
+        known = any(space.applies(each, grown) for each in unlike)
+        if not known and _can_express(_first_step(space.job(grown))):
             part = grown
-    job = _first_step(space.job(part))
-    return (job, replace(job, engine="transformers")) if _can_express(job) else None
+    return part
 
 
 def demands_of(job: Job) -> Demands:

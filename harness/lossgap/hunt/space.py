@@ -39,8 +39,6 @@ class Space:
         # Combinations that were seen to fail. Any case that holds one would only fail again.
         self.avoided: list[Case] = []
         self.excluded: list[Condition] = [*factors.excluded]
-        # Known to differ from transformers. Their layouts are still compared with each other.
-        self.unlike_transformers: list[Condition] = []
         rounding = {
             name
             for name, level in factors.levels.items()
@@ -83,6 +81,13 @@ class Space:
     def allows(self, case: Case) -> bool:
         return all(self._supplied(name, case) for name in case) and self._free_of_conflict(case)
 
+    def applies(self, condition: Condition, case: Case) -> bool:
+        return (
+            condition.device in (None, self._device)
+            and all(case & self._named(name) for name in condition.having)
+            and not any(case & self._named(name) for name in condition.without)
+        )
+
     def reasons_to_keep(self, case: Case) -> dict[str, Case]:
         """Why the reference keeps some of the variations, and which."""
         flags = dict(self.factors.job.flags) | {DATA_LAYOUT: self.factors.job.data.layout}
@@ -94,7 +99,7 @@ class Space:
             if each.present(flags):
                 kept[each.reason] = case & self._varying(each.kinds)
         for rule in self.factors.legitimate:
-            if self._applies(rule, case):
+            if self.applies(rule, case):
                 named = (case & self._named(name) for name in rule.keep)
                 kept[rule.reason] = kept.get(rule.reason, frozenset()).union(*named)
         return {reason: levels for reason, levels in kept.items() if levels}
@@ -122,10 +127,7 @@ class Space:
         names = (*known.having, *known.shown_with)
         named = ([level for level in self.levels if level in self._named(name)] for name in names)
         cases = (self.least_case(frozenset(levels)) for levels in product(*named))
-        return next((case for case in cases if case and self._applies(known, case)), None)
-
-    def is_unlike_transformers(self, case: Case) -> bool:
-        return any(self._applies(rule, case) for rule in self.unlike_transformers)
+        return next((case for case in cases if case and self.applies(known, case)), None)
 
     def groups(self, case: Case, most: int = 2) -> set[Case]:
         """What the case vouches for if it holds: each varied level, alone and beside others."""
@@ -188,18 +190,11 @@ class Space:
     def _supplied(self, level: str, case: Case) -> bool:
         return all(case & self._named(name) for name in self.factors.levels[level].having)
 
-    def _applies(self, condition: Condition, case: Case) -> bool:
-        return (
-            condition.device in (None, self._device)
-            and all(case & self._named(name) for name in condition.having)
-            and not any(case & self._named(name) for name in condition.without)
-        )
-
     def _free_of_conflict(self, case: Case) -> bool:
         barred = (name for level in case for name in self.factors.levels[level].without)
         return (
             not any(case & self._named(name) for name in barred)
-            and not any(self._applies(rule, case) for rule in self.excluded)
+            and not any(self.applies(rule, case) for rule in self.excluded)
             and not any(avoided <= case for avoided in self.avoided)
             and self.ranks(case) <= self._most_ranks
         )

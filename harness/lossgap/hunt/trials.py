@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from lossgap.differential.judging import NeverReplayed, Policy, Side, judge
 from lossgap.errors import BadInput, CannotRun
-from lossgap.hunt.oracles import Oracle, demands_of, jobs_for
+from lossgap.hunt.factors import Condition
+from lossgap.hunt.oracles import Oracle, demands_of, jobs_for, part_for_transformers
 from lossgap.hunt.space import Case, Space
 from lossgap.jobs.schema import Job
 from lossgap.launch import machine
@@ -39,6 +40,8 @@ class Outcome(Struct, kw_only=True):
     # The steps that it takes to see the failure.
     steps: int | None = None
     oracle: Oracle = "layout"
+    # Where the oracle was given only some of the case's levels.
+    part: Case | None = None
 
     @property
     def is_doubtful(self) -> bool:
@@ -61,8 +64,8 @@ class Trials:
         self.without_transformers = "" if found else NEEDS_TRANSFORMERS
         # The hashes of the jobs that agreed with it.
         self.held_by_transformers: set[str] = set()
-        # The causes of this hunt's findings against it. Such cases are still compared by layout.
-        self.differ_from_transformers: list[Case] = []
+        # Findings against it, known or new. Such cases are still compared by layout.
+        self.unlike_transformers: list[Condition] = []
         self._outcomes: dict[tuple[str, str, Runs, bool, float], Outcome] = {}
 
     def has_time(self) -> bool:
@@ -92,10 +95,12 @@ class Trials:
         # Measuring the noise takes fewer runs than shrinking something that may be rounding.
         if outcome.is_doubtful and (measured := self.confirm(case)).kind == "held":
             outcome = measured
-        found = any(cause <= case for cause in self.differ_from_transformers)
-        if outcome.kind == "held" and not (self.without_transformers or found):
-            checked = self.screen(case, oracle="transformers")
-            return outcome if checked.kind == "refused" else checked
+        if outcome.kind == "held" and not self.without_transformers:
+            part = part_for_transformers(self._space, case, self.unlike_transformers)
+            # Where even the plain job differs, there is nothing more to learn.
+            if not any(self._space.applies(each, part) for each in self.unlike_transformers):
+                checked = self.screen(part, oracle="transformers")
+                return outcome if checked.kind == "refused" else replace(checked, part=part)
         return outcome
 
     def screen_for(self, failure: Outcome, case: Case, runs: Runs = "quick") -> Outcome:
