@@ -6,8 +6,9 @@ The hunt runs on each fix's parent, with the built-in factors and no hint. The b
 only if a confirmed finding holds on the fix.
 
 An old commit also has the bugs that were fixed later, and shrinking each again would take most of
-the time. So where a case fails, the `suspects` of hunt_history.yaml are tried first. One that also
-fails on the fix cannot point to its bug, and is avoided from then on.
+the time. So where a case fails, the `suspects` of hunt_history.yaml are tried first, and the causes
+that the hunts on other commits met. One that also fails on the fix cannot point to its bug, and is
+avoided from then on. With a higher `--cases`, a hunt that has missed its bug goes on.
 """
 
 import argparse
@@ -38,20 +39,28 @@ HISTORY = read_mapping(HERE / "hunt_history.yaml")
 class OneBugOnly(Explainer):
     """Spends as little as it can on whatever still fails on the fix."""
 
-    def __init__(self, hunt, on_the_fix):
+    def __init__(self, hunt, on_the_fix, met):
         super().__init__(hunt.space, hunt.trials, width=1)
         self.space, self.on_the_fix = hunt.space, on_the_fix
+        self.file, self.met = met, json.loads(met.read_text()) if met.exists() else []
 
     def explain(self, entry, outcome):
-        space, case = self.space, entry.case
-        for names in HISTORY["suspects"]:
+        space, case = self.space, entry.case if outcome.part is None else outcome.part
+        for names in (*HISTORY["suspects"], *self.met):
             levels = [set(space.factors.named(name)) for name in names]
             if all(case & options for options in levels):
                 part = space.supplied_from(case, case & set().union(*levels))
                 if self.on_the_fix.screen_for(outcome, part).kind != "held":
-                    space.avoided += map(frozenset, product(*levels))
-                    return Event(entry.number, case, outcome.kind, (part,))
-        return super().explain(entry, outcome)
+                    if outcome.part is None:
+                        space.avoided += map(frozenset, product(*levels))
+                    return Event(
+                        entry.number, entry.case, outcome.kind, (part,), oracle=outcome.oracle
+                    )
+        event = super().explain(entry, outcome)
+        if event.cause and not event.finding and sorted(event.cause) not in self.met:
+            self.met.append(sorted(event.cause))
+            write_atomically(self.file, json.dumps(self.met))
+        return event
 
     def confirmed(self, cause, outcome, number):
         fixed = self.on_the_fix.screen(cause, oracle=outcome.oracle).kind == "held"
@@ -64,14 +73,19 @@ def measure(bug, options):
     folder = options.out / bug["fix"]
     parent, fix = (resolve_target(f"{options.repository}@{bug['fix']}{up}") for up in ("^", ""))
     with Session(parent, options.device) as before, Session(fix, options.device) as after:
-        limits = {"seconds": math.inf, "most_ranks": 4}
+        limits = {"seconds": math.inf, "most_ranks": 4, "folder": folder}
         hunt = Hunt(before, factors, seed=options.seed, **limits)
-        hunt.explainer = OneBugOnly(hunt, Trials(after, hunt.space, math.inf))
+        on_the_fix = Trials(after, hunt.space, math.inf)
+        hunt.explainer = OneBugOnly(hunt, on_the_fix, options.out / "causes.json")
         for event in hunt.run(options.cases):
             what = hunt_text.case_text(hunt, event.cause or event.case)
-            print(f"{bug['upstream']} case {event.number} {event.kind}: {what}", file=sys.stderr)
+            kind = f"{event.kind}, being shrunk" if event.shrinking else event.kind
+            print(f"{bug['upstream']} case {event.number} {kind}: {what}", file=sys.stderr)
             if event.finding:
                 hunt_files.write_finding(hunt, event.finding, folder)
+                # The hunt would wait for its other cases.
+                before.stop()
+                after.stop()
                 return {"result": "found", "as": what, "cases": event.number}
         return {"result": "missed", "cases": len(hunt.events)}
 
