@@ -28,12 +28,13 @@ def breaches(comparison):
 
 def test_a_healthy_run_keeps_all_of_them_and_counts_each(lossgap_session):
     flags = {"bf16": True, "lr-warmup-iters": 1, "decoupled-lr": 0.02, "decoupled-min-lr": 0.01}
+    flags |= {"log-num-zeros-in-grad": True}
     changes = {"ranks": 2, "steps": 3, "resume": {"at": 2}, "flags": flags}
     found = judge_alone(side(lossgap_session, base="hunt-moe", **changes), replay=False).comparison
     assert (found.verdict, found.differences, found.unchecked) == ("as-required", [], {})
     assert [name.removeprefix("invariant/") for name in found.compared] == [
-        *("reload", "dtypes", "causality", "gradient", "replicas", "norm", "hyperparameters"),
-        *("moves", "update", "cast"),
+        *("initialised", "reload", "dtypes", "causality", "gradient", "replicas", "norm", "zeros"),
+        *("hyperparameters", "moves", "update", "cast"),
     ]
 
 
@@ -43,6 +44,8 @@ def test_a_healthy_run_keeps_all_of_them_and_counts_each(lossgap_session):
         ("NO_GRADIENT", {}, "gradient", "grad/decoder.final_layernorm.weight"),
         ("NO_STEP", {}, "moves update", "param/embedding.word_embeddings.weight"),
         ("WRONG_NORM", {}, "norm", "grad norm"),
+        ("ONE_MORE_ZERO", {"flags": {"log-num-zeros-in-grad": True}}, "zeros", "num zeros"),
+        ("UNSET_WEIGHT", {"base": "hunt-moe"}, "initialised", "param/decoder.layers.0.mlp.router"),
         ("HASTY_STEP", BF16, "update", "param/embedding.word_embeddings.weight"),
         ("NO_DECAY", {}, "update", "param/embedding.word_embeddings.weight"),
         ("NO_CLIPPING", {}, "update", "optimizer/embedding.word_embeddings.weight.exp_avg"),
@@ -92,7 +95,7 @@ def test_an_unknown_optimizer_is_said_to_be_unchecked(lossgap_session):
     assert found.unchecked == {"update": "lossgap does not know the rule of faults.Homemade"}
     assert "invariant/update" not in found.compared
     assert found.compared["invariant/moves"]
-    assert counts_text(found) == "6 invariants; not checked: update"
+    assert counts_text(found) == "7 invariants; not checked: update"
 
 
 def test_a_tensor_of_an_unknown_type_is_an_error_that_names_it(lossgap_session):

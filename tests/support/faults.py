@@ -208,6 +208,10 @@ NO_STEP = _stepping_with(lr=0)
 NO_DECAY = _stepping_with(weight_decay=0)
 NO_CLIPPING = Around(f"{_OPTIMIZERS}:clip_grad_by_total_norm_fp32", lambda _: None)
 WRONG_NORM = Around(f"{_OPTIMIZERS}:get_grad_norm_fp32", lambda norm: norm() * 1.001)
+ONE_MORE_ZERO = Around(f"{_OPTIMIZERS}:count_zeros_fp32", lambda count: count() + 1)
+UNSET_WEIGHT = Around(
+    "megatron.core.transformer.moe.router:Router.reset_parameters", lambda _: None
+)
 WRONG_SCHEDULE = Around(f"{_SCHEDULER}.get_lr", lambda rate: rate() * 1.0001)
 TRUNCATED_CAST = Around(_CAST, _truncating)
 BF16_REDUCTION = Around(

@@ -169,6 +169,8 @@ models:
     logged-losses: {advice: ["lossgap.worker.logged:LOGGED_METRICS"]}
     logged-norm: {advice: ["lossgap.worker.logged:LOGGED_METRICS"], flags: {log-params-norm: true}}
     logged-means: {advice: ["lossgap.worker.logged:LOGGED_MEANS"], without: [restart]}
+  counting:
+    logged-zeros: {flags: {log-num-zeros-in-grad: true}}
 
 # None of these may change the result, so the reference goes without them. Where one rightly may,
 # as lossgap/jobs/variations.py says, the reference keeps it and the others are still compared.

@@ -16,7 +16,7 @@ KINDS = ("batch", "routing", "activation", "grad", "optimizer", "param", "buffer
 # Megatron's own initial weights, which a job replaces. They come last, as no step depends on them.
 INITIAL = "initial"
 ALL_KINDS = (*KINDS, INITIAL)
-SAVED, LOADED, USED = SNAPSHOTS = ("saved", "loaded", "used")
+SAVED, LOADED, USED, ZEROS = SNAPSHOTS = ("saved", "loaded", "used", "zeros")
 # Raised whenever the hashes behind `Fingerprint.digest` or `.sketch` change.
 FINGERPRINT_VERSION = 1
 SKETCH_SIZE = 8
@@ -68,11 +68,14 @@ class Step(Record, kw_only=True):
     # The rest serves the invariants, and is never compared with another run's.
     checks: dict[str, Check] = {}
     # State at other moments than the end of the step: `saved/...`, `loaded/...`, `used/...`.
+    # Each of `zeros/...` is 1 where a gradient is 0.
     snapshots: dict[str, Fingerprint] = {}
     # The factor by which the recorded gradients are too large, under fp16.
     loss_scale: float = 1.0
     # Parameters that the job's flags cut off from every loss.
     idle: list[str] = []
+    # How many elements of the gradients are 0, if Megatron counts them.
+    zeros: int | None = None
 
 
 class Failure(Record, kw_only=True):

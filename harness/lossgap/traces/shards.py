@@ -53,6 +53,7 @@ class RankStep(Struct):
     checks: dict[str, Check] = {}
     loss_scale: float = 1.0
     idle: list[str] = []
+    zeros: int | None = None
 
 
 def notes_file(folder: Path, rank: int) -> Path:
@@ -126,6 +127,7 @@ def _merge_step(number: int, notes: list[tuple[int, RankStep]]) -> Step:
         snapshots=snapshots,
         loss_scale=next((note.loss_scale for _, note in notes if note.loss_scale != 1), 1.0),
         idle=sorted({name for _, note in notes for name in note.idle}),
+        zeros=next((note.zeros for _, note in notes[::-1] if note.zeros is not None), None),
     )
 
 

@@ -8,6 +8,7 @@ from lossgap.jobs.schema import Positive, Strict
 
 # In the order in which a step can break them.
 Invariant = Literal[
+    "initialised",
     "reload",
     "samples",
     "dtypes",
@@ -15,6 +16,7 @@ Invariant = Literal[
     "gradient",
     "replicas",
     "norm",
+    "zeros",
     "hyperparameters",
     "moves",
     "update",

@@ -8,7 +8,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from lossgap.traces.names import canonical
-from lossgap.traces.schema import GRAD_NORM, LOADED, SAVED, USED, Fingerprint, Step, Trace, kind_of
+from lossgap.traces.schema import (
+    GRAD_NORM,
+    LOADED,
+    SAVED,
+    USED,
+    ZEROS,
+    Fingerprint,
+    Step,
+    Trace,
+    kind_of,
+)
 from lossgap.verdicts.model import Comparison, Difference, Verdict, diverged
 from lossgap.verdicts.tensors.demands import INVARIANTS, Demands, MetricValue
 from lossgap.verdicts.tensors.distances import Pair
@@ -16,6 +26,8 @@ from lossgap.verdicts.tensors.distances import Pair
 COUNTED_AS = "invariant/"
 # Megatron sums the squares in fp32.
 _NORM_ROUNDING = 1e-4
+# A fingerprint keeps ten digits of a norm.
+_COUNT_ROUNDING = 2e-9
 _REPLICATED = ("grad", "optimizer", "param")
 
 
@@ -48,6 +60,7 @@ def audit(trace: Trace, demands: Demands | None = None) -> Audit:
             _checks_of_the_ranks(step, found)
             _replicas(step, found)
             _norm(step, found)
+            _zeros(step, found)
             _reload(before, step, found)
         if not trace.failure:
             _gradients(trace, found)
@@ -149,6 +162,17 @@ def _norm(step: Step, found: Audit) -> None:
         holds = math.isfinite(logged) and distance <= _NORM_ROUNDING
         evidence = {"distance": distance, "allowed": _NORM_ROUNDING}
         found.require("norm", holds, step.step, GRAD_NORM, note, **evidence)
+
+
+def _zeros(step: Step, found: Audit) -> None:
+    marks = _snapshot(step, ZEROS).values()
+    if step.zeros is not None and marks:
+        counted = sum(round(mark.norm**2) for mark in marks)
+        note = f"{step.zeros} are logged, but the gradients have {counted} zeros"
+        distance = abs(step.zeros - counted) / max(counted, 1)
+        holds = distance <= _COUNT_ROUNDING
+        evidence = {"distance": distance, "allowed": _COUNT_ROUNDING}
+        found.require("zeros", holds, step.step, "num zeros", note, **evidence)
 
 
 def _reload(before: Step | None, step: Step, found: Audit) -> None:

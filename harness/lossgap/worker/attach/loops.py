@@ -92,6 +92,7 @@ class LoopRecorder(Recorder):
             self.state = ModelState(self._chunks, optimizer)
             if self._invariants:
                 self._checker = Checker(self.state, args)
+                self._checker.tally.skip("initialised", "only a job's weights are seen as drawn")
                 self._checker.tally.skip("causality", "only a job's layers can be probed")
                 self._checker.tally.skip("replay", "record twice, and compare with --exact")
         if self._perturbation and isinstance(optimizer, MegatronOptimizer):

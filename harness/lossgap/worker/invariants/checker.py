@@ -17,9 +17,16 @@ class Checker:
     Unless `thorough`, it notes only what the checks on the fingerprints need.
     """
 
-    def __init__(self, state: ModelState, args: Any = None, *, thorough: bool = True) -> None:
+    def __init__(
+        self,
+        state: ModelState,
+        args: Any = None,
+        tally: Tally | None = None,
+        *,
+        thorough: bool = True,
+    ) -> None:
         self._state, self._args, self._thorough = state, args, thorough
-        self.tally = Tally()
+        self.tally = tally or Tally()
         # The samples that the schedule has behind it.
         self.scheduled: int | None = None
         self._update: Update | None = None
@@ -51,8 +58,14 @@ class Checker:
     def end_step(self, note: RankStep, result: Any) -> None:
         """`result` is what the optimizer's step returned; torch's optimizers return nothing."""
         if update := self._update:
-            applied, norm = result[:2] if isinstance(result, tuple) else (True, None)
+            applied, norm, zeros = result[:3] if isinstance(result, tuple) else (True, None, None)
             note.loss_scale = float(self._loss_scale)
+            if (
+                applied
+                and zeros is not None
+                and getattr(self._args, "log_num_zeros_in_grad", False)
+            ):
+                note.zeros = int(zeros)
             update.judge(
                 applied=bool(applied),
                 norm=None if norm is None else float(norm),

@@ -14,6 +14,7 @@ from lossgap.patching import Around
 from lossgap.traces.schema import ALL_KINDS, GRAD_NORM, INITIAL, KINDS, LEARNING_RATE, LOADED, SAVED
 from lossgap.traces.shards import RankStep, append_note
 from lossgap.worker.invariants.checker import Checker
+from lossgap.worker.invariants.initial import check_initialised
 from lossgap.worker.invariants.layers import Layers
 from lossgap.worker.invariants.tally import Tally
 from lossgap.worker.mcore.activations import Activations, can_watch
@@ -46,6 +47,7 @@ class Recorder:
         self._step = 0
         self._samples: int | None = None
         self._declared = False
+        self._tally = Tally()
         self._checker: Checker | None = None
         self._layers: Layers | None = None
         self.state: ModelState
@@ -70,7 +72,7 @@ class Recorder:
         chunks = [innermost(wrapper) for wrapper in model]
         self.state = ModelState(chunks, optimizer)
         if self._records_tensors_at(1):
-            self._checker = Checker(self.state, get_args(), thorough=self._checks)
+            self._checker = Checker(self.state, get_args(), self._tally, thorough=self._checks)
         if can_watch(chunks[0].config) and self._checker:
             self._activations = Activations(chunks, self._collector)
             self._layers = Layers(chunks, get_args(), self._checker.tally) if self._checks else None
@@ -78,9 +80,12 @@ class Recorder:
             self.kinds = [kind for kind in self.kinds if kind not in ("routing", "activation")]
 
     def add_initial(self, parameters: list[Placed]) -> None:
-        wanted = INITIAL in self.kinds and self._records_tensors_at(1)
-        if wanted and get_args().perform_initialization:
-            add_initial(self._collector, parameters)
+        """Megatron's own weights, before lossgap's take their place."""
+        if self._records_tensors_at(1) and get_args().perform_initialization:
+            if INITIAL in self.kinds:
+                add_initial(self._collector, parameters)
+            if self._checks:
+                check_initialised(parameters, self._tally)
 
     @contextmanager
     def watching(self, token_numbers: torch.Tensor) -> Iterator[None]:
@@ -166,6 +171,8 @@ class Recorder:
             self.state.add_gradients(self._collector)
             if self._checker:
                 self.state.add_used_weights(self._collector)
+                if self._checks and getattr(get_args(), "log_num_zeros_in_grad", False):
+                    self.state.add_zeros(self._collector)
                 self._checker.before_update()
 
     def _after_update(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from lossgap.errors import LossgapError
-from lossgap.traces.schema import INITIAL, USED
+from lossgap.traces.schema import INITIAL, USED, ZEROS
 from lossgap.worker.mcore import fsdp, optimizers
 from lossgap.worker.mcore.layout import place_tensors
 from lossgap.worker.mcore.optimizers import Share
@@ -33,6 +33,12 @@ class ModelState:
         for share in self.shares():
             if (gradient := share.gradient()) is not None:
                 _add(collector, "grad/{}", share.placed, gradient, share.owned)
+
+    @torch.no_grad()
+    def add_zeros(self, collector: Collector) -> None:
+        for share in self.shares():
+            if (gradient := share.gradient()) is not None:
+                _add(collector, f"{ZEROS}/{{}}", share.placed, gradient == 0, share.owned)
 
     @torch.no_grad()
     def add_state(self, collector: Collector, prefix: str = "") -> None:
@@ -86,7 +92,7 @@ def add_initial(collector: Collector, parameters: list[Placed]) -> None:
     for placed in parameters:
         weights = placed.tensor
         if optimizers.is_plain(weights):
-            # What Megatron leaves unset is NaN in torch's deterministic mode, but no job uses it.
+            # What Megatron leaves unset is NaN in deterministic mode: `initialised` reports it.
             weights = weights.nan_to_num(0.0, 0.0, 0.0)
         _add(collector, f"{INITIAL}/{{}}", placed, weights, None)
 

@@ -17,6 +17,7 @@ from lossgap.patching import Around, MissingAnchor, applying, named_advice
 from lossgap.traces.schema import SSM_VECTORS, WEIGHTS_VERSION
 from lossgap.traces.shards import notes_file
 from lossgap.worker.inputs.weights import set_initial_weights
+from lossgap.worker.invariants.initial import marking_new_memory
 from lossgap.worker.mcore import fsdp, releases
 from lossgap.worker.mcore.arguments import argument_advice
 from lossgap.worker.mcore.checkpoint_args import with_checkpoint_args
@@ -80,7 +81,8 @@ def train(
         early = (
             fsdp.before_sharding(lambda chunk: draw(place_tensors(chunk)[0])) if job.sharded else []
         )
-        with applying([] if loads else early):
+        draws = not loads and get_args().perform_initialization
+        with applying([] if loads else early), marking_new_memory() if draws else nullcontext():
             model, optimizer, _ = built = setup()
         recorder.attach(model, optimizer)
         config.update(config_values(model, optimizer))

@@ -139,7 +139,11 @@ def _restore_class(kind: type, members: dict[str, Any]) -> None:
 
 
 def _torch_settings() -> list[Callable[[], Any]]:
-    cudnn = torch.backends.cudnn
+    flags = [
+        (torch.backends.cudnn, "deterministic"),
+        (torch.backends.cudnn, "benchmark"),
+        (torch.utils.deterministic, "fill_uninitialized_memory"),
+    ]
     return [
         functools.partial(
             torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled()
@@ -147,6 +151,5 @@ def _torch_settings() -> list[Callable[[], Any]]:
         functools.partial(torch.set_default_dtype, torch.get_default_dtype()),
         functools.partial(torch.set_grad_enabled, torch.is_grad_enabled()),
         functools.partial(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()),
-        functools.partial(setattr, cudnn, "deterministic", cudnn.deterministic),
-        functools.partial(setattr, cudnn, "benchmark", cudnn.benchmark),
+        *(functools.partial(setattr, owner, name, getattr(owner, name)) for owner, name in flags),
     ]
