@@ -23,6 +23,21 @@ OTHER = vary(
         "moe-aux-loss-coeff": 0.1,
     },
 )
+PIPELINED = vary(
+    _MOE,
+    flags={
+        "num-layers": 4,
+        "micro-batch-size": 1,
+        "pipeline-model-parallel-size": 2,
+        "num-virtual-stages-per-pipeline-rank": 2,
+    },
+)
+OVERLAPPED = vary(
+    _MOE,
+    flags=dict.fromkeys(
+        ("use-distributed-optimizer", "overlap-grad-reduce", "overlap-param-gather"), True
+    ),
+)
 
 
 def execute(session, function, ranks=1, reuse=True, env=None):
@@ -48,7 +63,7 @@ def pids(session, ranks=1, reuse=True):
 
 
 def check_same_bits(session):
-    jobs = [SPLIT, OTHER]
+    jobs = [SPLIT, OTHER, PIPELINED]
     usual = session.each(lambda job: train(session, Run(job)).steps, jobs)
     assert all(len(steps) == _MOE.steps for steps in usual)
     for job, steps in [*zip(jobs, usual, strict=True), (SPLIT, usual[0])]:
@@ -112,17 +127,35 @@ def test_waiting_ranks_end_with_their_session(lossgap_session):
 
 
 @pytest.mark.parametrize(
-    ("flags", "reuses", "gloo"),
+    ("flags", "reuses", "staged"),
     [
         ({}, True, True),
-        ({"overlap-moe-expert-parallel-comm": True}, True, False),
-        ({"moe-shared-expert-overlap": True}, True, False),
-        ({"cuda-graph-impl": "local"}, False, False),
+        ({"cuda-graph-impl": "local"}, False, True),
+        ({"cuda-graph-impl": "local", "cuda-graph-scope": ["full_iteration"]}, False, False),
+        ({"distributed-backend": "nccl"}, False, False),
     ],
 )
-def test_graphs_and_overlapped_collectives_keep_nccl(flags, reuses, gloo):
+def test_which_jobs_take_the_shortcuts(flags, reuses, staged):
     def shortcuts(quick):
         task = training_task(Run(vary(SPLIT, flags=flags), quick=quick), shared_gpu=True)
-        return task.reuse_ranks, task.arguments["request"]["gloo"]
+        return task.reuse_ranks, task.arguments["request"]["staged"]
 
-    assert (shortcuts(True), shortcuts(False)) == ((reuses, gloo), (False, False))
+    assert (shortcuts(True), shortcuts(False)) == ((reuses, staged), (False, False))
+
+
+def staged_steps(session, job):
+    task = training_task(Run(job, quick=True, paths=(str(SUPPORT),)), shared_gpu=True)
+    result = session.execute(task, "staged")
+    assert not result.failure, result.failure.details
+    return result.steps
+
+
+@pytest.mark.parametrize("job", [SPLIT, OTHER, PIPELINED, OVERLAPPED])
+def test_collectives_through_the_host_change_no_bit(lossgap_session, job):
+    assert staged_steps(lossgap_session, job) == train(lossgap_session, Run(job)).steps
+
+
+def test_a_staged_result_that_nobody_waits_for_never_arrives(lossgap_session):
+    careless = vary(OVERLAPPED, advice=["hunt_faults:NO_WAIT_FOR_GRADIENTS"])
+    found, right = (staged_steps(lossgap_session, job)[0] for job in (careless, OVERLAPPED))
+    assert found.metrics["grad norm"] != right.metrics["grad norm"]

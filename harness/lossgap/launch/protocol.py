@@ -70,8 +70,8 @@ class TrainRequest(Struct, frozen=True, kw_only=True):
     checks: bool = True
     # Whether step 1 also holds the weights that Megatron drew.
     initial: bool = False
-    # Whether pairs of tensor- or expert-parallel ranks use gloo, on a GPU too.
-    gloo: bool = False
+    # Whether collectives go through the host's memory where they can.
+    staged: bool = False
 
 
 class Crossing(Struct, array_like=True):

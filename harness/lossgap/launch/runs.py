@@ -30,8 +30,8 @@ from lossgap.verdicts.tensors.noise import CALIBRATION_RUNS, measure_noise
 from lossgap.version import VERSION
 
 _FOLDER_FLAGS = {"save", "load", "pretrained-checkpoint", "tensorboard-dir"}
-# With these, the timing of tensor- or expert-parallel collectives is part of what is tested.
-_ON_STREAMS = "*moe*overlap* overlap-moe* tp-comm*"
+# These capture a whole step, or name a backend of their own.
+_NEVER_STAGED = "*cuda-graph*=*full_iteration* *optimizer-cuda-graph* distributed-backend"
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class Run:
     submodules_at: int = 0
     # Adds Megatron's own initial weights to the trace. Only one layout and device repeats them.
     initial: bool = False
-    # For screening: the ranks of earlier jobs, and on a shared GPU gloo for most collectives.
-    # It should change no bit, but confirm a failure without it.
+    # For screening: the ranks of earlier jobs, and on a shared GPU collectives through the host.
+    # Only a sum over three or more ranks should change, but confirm a failure without it.
     quick: bool = False
 
 
@@ -81,7 +81,7 @@ def training_task(run: Run, *, shared_gpu: bool = False) -> Task:
         submodules_at=run.submodules_at,
         checks=run.checks,
         initial=run.initial,
-        gloo=run.quick and shared_gpu and not job.graphed and not matching(job.flags, _ON_STREAMS),
+        staged=run.quick and shared_gpu and not matching(job.flags, _NEVER_STAGED),
     )
     if resume is None:
         return _task(run, request)

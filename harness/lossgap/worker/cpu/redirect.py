@@ -28,6 +28,8 @@ _NO_OPS = ("synchronize", "set_device", "set_stream", "empty_cache", "reset_peak
 class _Immediate:
     """A stream or an event on a device where everything has already happened."""
 
+    cuda_stream = 0
+
     def __init__(self, *_: Any, **__: Any) -> None: ...
 
     def __enter__(self) -> None: ...

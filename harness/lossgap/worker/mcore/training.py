@@ -23,13 +23,13 @@ from lossgap.worker.mcore.arguments import argument_advice
 from lossgap.worker.mcore.checkpoint_args import with_checkpoint_args
 from lossgap.worker.mcore.configs import config_values
 from lossgap.worker.mcore.feeding import dataset_provider, forward_step
-from lossgap.worker.mcore.groups import busiest_on_gloo
 from lossgap.worker.mcore.layout import place_tensors
 from lossgap.worker.mcore.own_groups import own_groups_advice
 from lossgap.worker.mcore.recorder import Recorder
 from lossgap.worker.mcore.submodules import Submodules
 from lossgap.worker.process import context
 from lossgap.worker.process.preloading import forget_tokenizers, without_transformers
+from lossgap.worker.process.staging import staged_collectives
 from lossgap.worker.record.pieces import Placed
 
 
@@ -39,7 +39,8 @@ def train_request(request: dict[str, Any]) -> dict[str, Any]:
     if parsed.checkpoint:
         job = replace(job, flags=job.flags | {parsed.checkpoint: f"{shared}/checkpoint"})
     submodules = Submodules(parsed.submodules_at)
-    with applying(submodules.advice()), busiest_on_gloo() if parsed.gloo else nullcontext():
+    staging = staged_collectives(graphed=job.graphed) if parsed.staged else nullcontext()
+    with applying(submodules.advice()), staging:
         facts = train(
             job,
             perturbation=parsed.perturbation,

@@ -1,0 +1,154 @@
+"""Collectives through the host's memory, for ranks that share a GPU.
+
+A kernel of NCCL's spins away its time slice as it waits for its peer, and so slows every rank on
+that GPU. Megatron keeps its NCCL groups; each gets a gloo twin, which serves the calls that it can.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.distributed import PrefixStore, ProcessGroup, ProcessGroupGloo, ReduceOp
+
+from lossgap.patching import Around
+from lossgap.worker.cpu.redirect import with_uneven_shares
+
+# The methods of a group, as various releases of torch name them. Each fills its first argument.
+_IN_PLACE = ("allreduce", "allreduce_coalesced", "broadcast")
+_POINT_TO_POINT = ("send", "recv")
+_WITH_AN_INPUT = (
+    *("allgather", "_allgather_base", "allgather_into_tensor_coalesced", "alltoall_base"),
+    *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced"),
+    *("all_gather_single", "all_gather_single_coalesced", "all_to_all_single"),
+    *("reduce_scatter_single", "reduce_scatter_single_coalesced"),
+)
+# Every release of gloo has these.
+_REDUCTIONS = (ReduceOp.SUM, ReduceOp.MAX, ReduceOp.MIN)
+# A layer's graph may hold collectives of these groups, and NCCL cannot start within a capture.
+_WITHIN_LAYERS = ("TENSOR", "CONTEXT", "EXPERT_MODEL", "GTP")
+
+
+@contextmanager
+def staged_collectives(*, graphed: bool) -> Iterator[None]:
+    staging = _Staging(graphed)
+    replacements: dict[str, Any] = with_uneven_shares() | {"batch_isend_irecv": _one_by_one}
+    with ExitStack() as patches:
+        for name in (*_IN_PLACE, *_POINT_TO_POINT, *_WITH_AN_INPUT):
+            if hasattr(ProcessGroup, name):
+                patches.enter_context(mock.patch.object(ProcessGroup, name, staging.method(name)))
+        patches.enter_context(mock.patch.object(ProcessGroup, "barrier", _barrier))
+        patches.enter_context(mock.patch.multiple(torch.distributed, **replacements))
+        step = Around("megatron.training.training:train_step", staging.step)
+        patches.enter_context(step.applied())
+        yield
+
+
+class _Work:
+    """The result reaches the device only once it is waited for, so a missing wait shows."""
+
+    def __init__(self, work: Any, copies: list[tuple[Any, Any]]) -> None:
+        self._work, self._copies = work, copies
+
+    def wait(self, *_: Any) -> bool:
+        if work := self._work:
+            self._work = None
+            work.wait()
+            for tensor, copy in self._copies:
+                tensor.data.copy_(copy, non_blocking=True)
+        return True
+
+    is_completed = wait
+
+
+class _Staging:
+    def __init__(self, graphed: bool) -> None:
+        self._graphed = graphed
+        # Within a step, the stream on which it began.
+        self._stream: int | None = None
+        self._last: dict[str, _Work] = {}
+
+    def step(self, train_step: Callable[[], Any]) -> Any:
+        self._stream = torch.cuda.current_stream().cuda_stream
+        try:
+            return train_step()
+        finally:
+            self._stream = None
+
+    def method(self, name: str) -> Callable[..., Any]:
+        usual = getattr(ProcessGroup, name)
+
+        def call(group: Any, first: Any, *rest: Any, **options: Any) -> Any:
+            paired = name in _POINT_TO_POINT
+            # NCCL runs a group's collectives in order, and Megatron may count on that.
+            if not paired and (earlier := self._last.pop(group.group_name, None)):
+                earlier.wait()
+            tensors = _tensors_in([first, *rest])
+            if not (_suits_gloo(tensors, [*rest, *options.values()]) and self._free(group, paired)):
+                return usual(group, first, *rest, **options)
+            read = name in (*_IN_PLACE, "send")
+            filled = _mapped(_on_host if read else _empty_on_host, first)
+            work = usual(_twin(group), filled, *_mapped(_on_host, [*rest]), **options)
+            copies = [] if name == "send" else zip(tensors, _tensors_in(filled), strict=False)
+            staged = _Work(work, [*copies])
+            if not paired:
+                self._last[group.group_name] = staged
+            return staged
+
+        return call
+
+    def _free(self, group: Any, paired: bool) -> bool:
+        """On another stream, the timing of a collective is part of what is tested."""
+        if self._graphed and any(word in group.group_desc for word in _WITHIN_LAYERS):
+            return False
+        # A sender cannot know the receiver's stream.
+        return paired or self._stream in (None, torch.cuda.current_stream().cuda_stream)
+
+
+@functools.cache
+def _twin(group: Any) -> Any:
+    """Made when it is first needed, by the group's own ranks."""
+    where = (PrefixStore("staging", group.get_group_store()), group.rank(), group.size())
+    twin: Any = ProcessGroup(*where)
+    twin._set_default_backend(ProcessGroup.BackendType.GLOO)
+    gloo = ProcessGroupGloo(*where)
+    twin._register_backend(torch.device("cpu"), ProcessGroup.BackendType.GLOO, gloo)
+    return twin
+
+
+def _suits_gloo(tensors: list[Any], others: list[Any]) -> bool:
+    device = torch.device(torch.cuda.current_device()).type
+    plain = (torch.Tensor, torch.nn.Parameter)
+    return all(type(each) in plain and each.device.type == device for each in tensors) and all(
+        getattr(each, "reduceOp", ReduceOp.SUM) in _REDUCTIONS for each in others
+    )
+
+
+def _barrier(group: Any, *_: Any, **__: Any) -> Any:
+    return group.allreduce([torch.zeros(1, device=torch.cuda.current_device())])
+
+
+def _one_by_one(p2p_op_list: list[Any]) -> list[Any]:
+    return [each.op(each.tensor, each.peer, each.group, each.tag) for each in p2p_op_list]
+
+
+def _on_host(tensor: Any) -> Any:
+    return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+
+
+def _empty_on_host(tensor: Any) -> Any:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+
+
+def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list):
+        return [_mapped(change, each) for each in value]
+    return change(value) if torch.is_tensor(value) else value
+
+
+def _tensors_in(value: Any) -> list[Any]:
+    found: list[Any] = []
+    _mapped(found.append, value)
+    return found
