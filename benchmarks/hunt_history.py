@@ -5,17 +5,25 @@
 The hunt runs on each fix's parent, with the built-in factors and no hint. The bug counts as found
 only if a confirmed finding holds on the fix.
 
-An old commit also has the bugs that were fixed later, and shrinking each again would take most of
-the time. So where a case fails, the `suspects` of hunt_history.yaml are tried first, and the causes
-that the hunts on other commits met. One that also fails on the fix cannot point to its bug, and is
-avoided from then on. With a higher `--cases`, a hunt that has missed its bug goes on.
+An old commit also has the bugs that were fixed later, and the whole hunt would spend most of its
+time on those. So it takes three shortcuts, none of which can point it to the bug:
+
+- It avoids the known findings without trying them.
+- Where a case fails, it first tries the `suspects` of hunt_history.yaml, and the causes that it met
+  on other commits. One that also fails on the fix is avoided from then on.
+- A case that differs on the fix too is dropped unshrunk, unless an earlier one differed in the
+  same kind of tensor. It still counts as a case, and its pairs as tried.
+
+With a higher `--cases`, a hunt that has missed its bug goes on.
 """
 
 import argparse
 import json
 import math
+import re
 import sys
 from collections import Counter
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -36,31 +44,49 @@ HERE = Path(__file__).resolve().parent
 HISTORY = read_mapping(HERE / "hunt_history.yaml")
 
 
+class HastyHunt(Hunt):
+    def _check_known(self):
+        for known in self.space.factors.known:
+            layout = known.oracle == "layout"
+            (self.space.excluded if layout else self.trials.unlike_transformers).append(known)
+
+    def _unmeasured(self):
+        return ()
+
+
 class OneBugOnly(Explainer):
     """Spends as little as it can on whatever still fails on the fix."""
 
-    def __init__(self, hunt, on_the_fix, met):
+    def __init__(self, hunt, on_the_fix, causes_file):
         super().__init__(hunt.space, hunt.trials, width=1)
-        self.space, self.on_the_fix = hunt.space, on_the_fix
-        self.file, self.met = met, json.loads(met.read_text()) if met.exists() else []
+        self.hunt, self.on_the_fix, self.causes_file = hunt, on_the_fix, causes_file
+        self.symptoms = set()
 
     def explain(self, entry, outcome):
-        space, case = self.space, entry.case if outcome.part is None else outcome.part
-        for names in (*HISTORY["suspects"], *self.met):
+        space, case = self.hunt.space, entry.case if outcome.part is None else outcome.part
+        event = partial(Event, entry.number, entry.case, outcome.kind, oracle=outcome.oracle)
+        for names in (*HISTORY["suspects"], *self.causes_met()):
             levels = [set(space.factors.named(name)) for name in names]
             if all(case & options for options in levels):
                 part = space.supplied_from(case, case & set().union(*levels))
                 if self.on_the_fix.screen_for(outcome, part).kind != "held":
-                    if outcome.part is None:
+                    if outcome.oracle == "layout":
                         space.avoided += map(frozenset, product(*levels))
-                    return Event(
-                        entry.number, entry.case, outcome.kind, (part,), oracle=outcome.oracle
-                    )
-        event = super().explain(entry, outcome)
-        if event.cause and not event.finding and sorted(event.cause) not in self.met:
-            self.met.append(sorted(event.cause))
-            write_atomically(self.file, json.dumps(self.met))
-        return event
+                    return event((part,))
+        if outcome.kind == "differed" and self.on_the_fix.screen_for(outcome, case).kind != "held":
+            symptom = outcome.oracle, re.sub(r"\d", "", outcome.comparison.first_tensor or "")
+            if symptom not in self.symptoms:
+                self.symptoms.add(symptom)
+                self.hunt.covered |= space.groups(entry.case, 3)
+                return event()
+        shrunk = super().explain(entry, outcome)
+        if shrunk.cause and not shrunk.finding and sorted(shrunk.cause) not in self.causes_met():
+            causes = [*self.causes_met(), sorted(shrunk.cause)]
+            write_atomically(self.causes_file, json.dumps(causes))
+        return shrunk
+
+    def causes_met(self):
+        return json.loads(self.causes_file.read_text()) if self.causes_file.exists() else []
 
     def confirmed(self, cause, outcome, number):
         fixed = self.on_the_fix.screen(cause, oracle=outcome.oracle).kind == "held"
@@ -74,7 +100,7 @@ def measure(bug, options):
     parent, fix = (resolve_target(f"{options.repository}@{bug['fix']}{up}") for up in ("^", ""))
     with Session(parent, options.device) as before, Session(fix, options.device) as after:
         limits = {"seconds": math.inf, "most_ranks": 4, "folder": folder}
-        hunt = Hunt(before, factors, seed=options.seed, **limits)
+        hunt = HastyHunt(before, factors, seed=options.seed, **limits)
         on_the_fix = Trials(after, hunt.space, math.inf)
         hunt.explainer = OneBugOnly(hunt, on_the_fix, options.out / "causes.json")
         for event in hunt.run(options.cases):

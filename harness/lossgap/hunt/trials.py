@@ -40,7 +40,9 @@ class Outcome(Struct, kw_only=True):
     # The steps that it takes to see the failure.
     steps: int | None = None
     oracle: Oracle = "layout"
-    # Where the oracle was given only some of the case's levels.
+    # Whether only the reference crashed.
+    in_the_reference: bool = False
+    # Where only some of the case's levels were in the job that failed.
     part: Case | None = None
 
     @property
@@ -108,7 +110,10 @@ class Trials:
         crash = failure.comparison and failure.comparison.failure
         hangs = bool(crash and crash.error == HUNG)
         steps, oracle = failure.steps, failure.oracle
-        return self.screen(case, steps, oracle, runs, replay=failure.is_race, hangs=hangs)
+        alone = failure.kind in ("crashed", "refused") and not failure.is_race
+        return self.screen(
+            case, steps, oracle, runs, replay=failure.is_race, hangs=hangs, alone=alone
+        )
 
     def screen(
         self,
@@ -119,8 +124,12 @@ class Trials:
         *,
         replay: bool = True,
         hangs: bool = False,
+        alone: bool = False,
     ) -> Outcome:
-        """A quick judgement, for the search and for shrinking. `hangs` says that it may well."""
+        """A quick judgement, for the search and for shrinking.
+
+        `hangs` says that it may well. A job that runs `alone` has no reference.
+        """
         if (jobs := jobs_for(self._space, case, oracle)) is None:
             return Outcome(kind="refused", message="transformers cannot express it")
         if steps and not jobs[0].graphed and not jobs[0].resume:
@@ -128,7 +137,10 @@ class Trials:
         # On a shared GPU a healthy job can be slow, as others take their turns.
         if hangs and self._session.device == "cpu":
             jobs = replace(jobs[0], timeout=jobs[0].timeout * _SHARE_OF_THE_TIMEOUT), jobs[1]
-        return replace(self._outcome(*jobs, runs, replay), oracle=oracle)
+        job, reference = jobs
+        outcome = self._outcome(job, job if alone else reference, runs, replay)
+        part = case - self._space.varied(case) if outcome.in_the_reference else None
+        return replace(outcome, oracle=oracle, part=part)
 
     def confirm(self, case: Case, oracle: Oracle = "layout") -> Outcome:
         """The judgement of a scenario: new processes, and the noise measured on the reference."""
@@ -177,6 +189,7 @@ class Trials:
         if not (failure := comparison.failure):
             return Outcome(kind="differed", comparison=comparison, steps=comparison.first_step)
         trained = next(t.steps for t in (judged.trace, judged.reference) if t and t.failure)
+        failed = partial(Outcome, in_the_reference=not (judged.trace and judged.trace.failure))
         if not trained and any(each.matches(failure) for each in self._space.factors.refusals):
-            return Outcome(kind="refused", message=failure.message, steps=1)
-        return Outcome(kind="crashed", comparison=comparison, steps=None if trained else 1)
+            return failed(kind="refused", message=failure.message, steps=1)
+        return failed(kind="crashed", comparison=comparison, steps=None if trained else 1)
