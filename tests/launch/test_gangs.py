@@ -130,8 +130,8 @@ def test_waiting_ranks_end_with_their_session(lossgap_session):
     ("flags", "reuses", "staged"),
     [
         ({}, True, True),
-        ({"cuda-graph-impl": "local"}, False, True),
-        ({"cuda-graph-impl": "local", "cuda-graph-scope": ["full_iteration"]}, False, False),
+        ({"cuda-graph-impl": "local"}, True, True),
+        ({"cuda-graph-impl": "local", "cuda-graph-scope": ["full_iteration"]}, True, False),
         ({"distributed-backend": "nccl"}, False, False),
     ],
 )

@@ -109,7 +109,7 @@ def _task(run: Run, request: TrainRequest) -> Task:
         repeat=run.repeat,
         # The store neither keeps a job's own folders, nor sees what is added to them.
         reusable=not job.flags.keys() & _FOLDER_FLAGS,
-        reuse_ranks=run.quick and not job.graphed and "distributed-backend" not in job.flags,
+        reuse_ranks=run.quick and "distributed-backend" not in job.flags,
     )
 
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 
-from lossgap.patching import Around, applying
+from lossgap.patching import Around, applying, exists
 from lossgap.worker.process.context import Context
 from lossgap.worker.process.restoring import GlobalState
 
 _C10D = "torch.distributed.distributed_c10d"
+_AUTOTUNER = "triton.runtime.autotuner:Autotuner"
 # With less of a GPU's memory free, ranks end with their job.
 _FREE_SHARE = 0.25
 
@@ -34,6 +35,8 @@ class ReusedRank:
             Around(f"{_C10D}:new_group", self._group),
             Around(f"{_C10D}:destroy_process_group", lambda _: None),
         ]
+        if first.device == "cuda":
+            advice += _untuned_kernels()
         self._patches.enter_context(applying(advice))
         self._is_initialized = torch.distributed.is_initialized
         torch.distributed.is_initialized = lambda: self._started
@@ -66,3 +69,12 @@ class ReusedRank:
         if (key := (kind, self._asked[kind])) not in self._groups:
             self._groups[key] = make()
         return self._groups[key]
+
+
+def _untuned_kernels() -> list[Around]:
+    """Triton would compile and time each configuration, for longer than many jobs take."""
+    advice: dict[str, Callable[..., Any]] = {
+        f"{_AUTOTUNER}.prune_configs": lambda prune: [*prune()][:1],
+        f"{_AUTOTUNER}._bench": lambda _: [0.0, 0.0, 0.0],
+    }
+    return [Around(*each) for each in advice.items()] if all(map(exists, advice)) else []

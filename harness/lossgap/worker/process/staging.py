@@ -23,10 +23,12 @@ _WITH_AN_INPUT = (
     *("allgather", "_allgather_base", "allgather_into_tensor_coalesced", "alltoall_base"),
     *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced"),
     *("all_gather_single", "all_gather_single_coalesced", "all_to_all_single"),
+    *("gather", "scatter"),
     *("reduce_scatter_single", "reduce_scatter_single_coalesced"),
 )
-# Every release of gloo has these.
-_REDUCTIONS = (ReduceOp.SUM, ReduceOp.MAX, ReduceOp.MIN)
+_REDUCTIONS = [ReduceOp.SUM, ReduceOp.MAX, ReduceOp.MIN]
+# Some earlier releases of gloo lack it.
+_REDUCTIONS += [ReduceOp.AVG] if torch.__version__ >= "2.11" else []
 # A layer's graph may hold collectives of these groups, and NCCL cannot start within a capture.
 _WITHIN_LAYERS = ("TENSOR", "CONTEXT", "EXPERT_MODEL", "GTP")
 
