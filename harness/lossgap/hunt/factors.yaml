@@ -238,6 +238,11 @@ variations:
       without: [muon]
       flags: {use-precision-aware-optimizer: true, optimizer-cpu-offload: true,
               optimizer-offload-fraction: 0.5}
+    fsdp-precision-aware:
+      needs: [transformer-engine]
+      with: [fsdp, bf16]
+      without: [torch-fsdp2, fsdp-v2]
+      flags: {use-precision-aware-optimizer: true}
   fp8-weights:
     fp8-param-gather: {with: [fp8, optimizer], flags: {fp8-param-gather: true}}
   fsdp:
@@ -321,6 +326,11 @@ variations:
   activation-fusion:
     unfused:
       flags: {no-bias-swiglu-fusion: true, no-bias-gelu-fusion: true, no-bias-dropout-fusion: true}
+  wgrad-fusion:
+    fused-wgrad:
+      needs: [transformer-engine]
+      without: [torch-fsdp2]
+      flags: {no-gradient-accumulation-fusion: false}
   loss-fusion:
     fused-loss: {flags: {cross-entropy-loss-fusion: true, deterministic-mode: false}}
   kernels:
@@ -426,7 +436,18 @@ legitimate:
     reason: the embedding draws its dropout mask for the whole sequence, or for its own shard
 
 excluded:
-  - {with: [fsdp-v2, tensor], reason: Megatron refuses it.}
+  - {with: [fsdp-v2, tensor], reason: &refused Megatron refuses it.}
+  - {with: [latent-moe, overlapped-shared-expert], reason: *refused}
+  - {with: [offloaded-activations, local-cudagraph], reason: *refused}
+  - {with: [offloaded-activations, router-cudagraph], reason: *refused}
+  - {with: [router-cudagraph, capacity], reason: *refused}
+  - {with: [graphs, dropout, recompute-modules], reason: *refused}
+  - {with: [sgd, optimizer-state], reason: *refused}
+  - {with: [experts, linear-bias, etp2], device: cuda, reason: *refused}
+  - {with: [experts, linear-bias, tensor], without: [etp1], device: cuda, reason: *refused}
+  - {with: [experts, linear-bias], without: [unfused], device: cuda, reason: *refused}
+  - with: [graphs, small-eval-microbatch]
+    reason: A graph serves the one shape with which it was captured.
   - with: [restart, optimizer]
     device: cpu
     reason: Without Transformer Engine or Apex, the distributed optimizer cannot load its state.

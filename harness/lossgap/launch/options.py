@@ -11,7 +11,7 @@ from lossgap.launch.session import Session
 
 DESCRIBE = "lossgap.worker.mcore.options:describe"
 # Jobs use today's names for these, and the worker translates them.
-TRANSLATED = frozenset({"cuda-graph-modules"})
+TRANSLATED = frozenset({"cuda-graph-modules", "hybrid-layer-pattern"})
 
 
 class Option(Struct, frozen=True, kw_only=True):

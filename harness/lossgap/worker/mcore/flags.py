@@ -25,6 +25,7 @@ _EVERYWHERE: Flags = {
     "no-gradient-accumulation-fusion": True,
     "no-masked-softmax-fusion": True,
 }
+_PATTERN = "hybrid-layer-pattern"
 _BY_DEVICE: dict[str, Flags] = {
     "cpu": {
         "transformer-impl": "local",
@@ -65,7 +66,12 @@ def refuse(message: str) -> NoReturn:
 
 
 def _for_this_release(flags: Flags, known: dict[str, str]) -> Flags:
-    """Jobs use today's names for CUDA graphs; 0.17 and earlier have others."""
+    """Jobs use today's names for CUDA graphs and hybrids; earlier releases have others."""
+    if _PATTERN not in known and (pattern := str(flags.get(_PATTERN) or "")):
+        if {"|", "/"} & set(pattern):
+            raise CannotRun("this Megatron's hybrid pattern has neither stages nor MTP")
+        flags = {name: value for name, value in flags.items() if name != _PATTERN}
+        flags |= {"hybrid-override-pattern": pattern, "num-layers": len(pattern)}
     if flags.get("position-embedding-type") == "yarn" and "yarn-beta-fast" not in known:
         raise CannotRun("this Megatron is older than its flags for YaRN")
     if "gdn-kernel-backend" not in known and flags.get("gdn-kernel-backend") == "torch":

@@ -1,6 +1,7 @@
 """The model provider, for releases whose wheel has no builder of its own."""
 
 import argparse
+import functools
 from typing import Any
 
 from megatron.core.models.gpt import GPTModel, gpt_layer_specs
@@ -15,7 +16,14 @@ _MODELS = "megatron.core.models"
 
 
 def is_hybrid(args: argparse.Namespace) -> bool:
-    return getattr(args, "hybrid_layer_pattern", None) is not None
+    return bool(_pattern(args))
+
+
+def _pattern(args: argparse.Namespace) -> dict[str, str]:
+    """Under the name that this release has for it."""
+    names = (name for name in ("hybrid_layer_pattern", "hybrid_override_pattern") if name in args)
+    name = next(names, "")
+    return {name: pattern} if (pattern := getattr(args, name, None)) else {}
 
 
 def embedding_ranks(pp_ranks: list[int]) -> list[int]:
@@ -71,7 +79,7 @@ def _hybrid(args: argparse.Namespace, config: Any, common: dict[str, Any]) -> An
         f"{_MODELS}.mamba.mamba_layer_specs:mamba_stack_spec",
     )
     spec = import_module(args.spec) if args.spec else stack
-    return model(config, spec, hybrid_layer_pattern=args.hybrid_layer_pattern, **common)
+    return call_with_known(functools.partial(model, config, spec), **_pattern(args), **common)
 
 
 def _gpt(args: argparse.Namespace, config: Any, common: dict[str, Any]) -> Any:

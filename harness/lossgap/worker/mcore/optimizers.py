@@ -115,6 +115,12 @@ class Shard(Share):
     def gathered_late(self) -> bool:
         return True
 
+    def hidden_master(self) -> str | None:
+        # FSDP has the master weights itself, so only the moments can have another form.
+        dtypes = {getattr(self.config, f"{name}_dtype", None) for name in ("exp_avg", "exp_avg_sq")}
+        plain = dtypes == {torch.float32} and not getattr(self.inner, "master_weights", True)
+        return None if plain and self.kind.endswith(".FusedAdam") else super().hidden_master()
+
     def hidden_weights(self) -> str | None:
         return "FSDP keeps the weights and the gradients in buffers of its own"
 

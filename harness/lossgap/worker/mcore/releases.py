@@ -20,6 +20,7 @@ from lossgap.jobs.schema import Job
 from lossgap.patching import Around, applying, exists, lookup
 from lossgap.worker.cpu import plain_layers
 from lossgap.worker.mcore import flags, models
+from lossgap.worker.mcore.apex import fusion_in_te_layers_alone
 from lossgap.worker.mcore.calling import call_with_known
 from lossgap.worker.mcore.groups import rendezvous
 
@@ -53,6 +54,8 @@ def pretrain(
         advice.append(Around(start, lambda call: call(allow_no_cuda=True)))
     if job.flags.get("transformer-impl", "local" if device == "cpu" else None) == "local":
         advice += plain_layers.advice()
+    elif job.flags.get("no-gradient-accumulation-fusion") is False:
+        advice += fusion_in_te_layers_alone()
     if exists(_MOE_LOG) and _says(lookup(_MOE_LOG), "if writer is not None: aux_losses"):
         # Until March 2025 the routers' losses were logged only if there was a TensorBoard writer.
         advice.append(Around(_MOE_LOG, lambda log, writer: log(writer=writer or mock.Mock())))
