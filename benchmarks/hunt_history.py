@@ -135,7 +135,7 @@ def result_of(bug, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("repository", help="a clone of Megatron-LM, with its dev branch")
-    parser.add_argument("--list", choices=("bugs", "more_bugs"), default="bugs")
+    parser.add_argument("--list", choices=("bugs", "more_bugs", "gpu_bugs"), default="bugs")
     parser.add_argument("--out", type=Path, default=Path("out/history"))
     parser.add_argument("--cases", type=int, default=100, help="give up after so many")
     parser.add_argument("--seed", type=int, default=1)

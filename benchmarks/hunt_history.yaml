@@ -44,6 +44,15 @@ more_bugs:
   - {fix: c94d58f326, upstream: "!4164", scenario: cached-loss-mask, summary: A padded sample changes the cached loss mask}
   - {fix: 62f0a9737d, upstream: "!2800", summary: MLA scales its scores by the wrong YaRN constant}
 
+# From that list too, those that need a GPU and that a job has shown.
+gpu_bugs:
+  - {fix: df197a816f, upstream: "#6717", scenario: weight-sharding-validation, needs: a GPU, summary: The validation loss covers only a part of the batch under GTP}
+  - {fix: 342faa43cd, upstream: "#6357", scenario: fsdp-fused-wgrad, needs: a GPU, summary: Each microbatch's fused weight gradient replaces the last one's under FSDP}
+  - {fix: 814300c879, upstream: "#6373", scenario: cudagraph-recomputed-norm, needs: a GPU, summary: A local graph leaves out the gradient of a recomputed norm}
+  - {fix: a4008d0f2f, upstream: "#2977", scenario: latent-delayed-wgrad, needs: a GPU, summary: The latent projections' delayed gradients are never computed}
+  - {fix: e4b7259801, upstream: "#2202", scenario: mamba-norm-shards, needs: a GPU, summary: The gradient norm misses shards of Mamba's gated norm}
+  - {fix: a82fa72d52, upstream: "!3478", scenario: precision-aware-fp8-norm, needs: a GPU, summary: The precision-aware optimizer's gradient norm is zero under FP8}
+
 # Levels or factors that fail together on one old commit or another.
 suspects:
   - [documents]

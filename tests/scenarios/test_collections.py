@@ -14,7 +14,7 @@ from lossgap.targets.resolving import resolve_target
 from repositories import megatron_lm
 
 HISTORY = read_mapping(CHECKOUT / "benchmarks/hunt_history.yaml")
-BUGS = HISTORY["bugs"] + HISTORY["more_bugs"]
+BUGS = HISTORY["bugs"] + HISTORY["more_bugs"] + HISTORY["gpu_bugs"]
 FIXED_BY = {bug["scenario"]: bug["fix"] for bug in BUGS if "scenario" in bug}
 _SAMPLE_SIZE = 2
 
@@ -29,7 +29,7 @@ def members(collection):
 
 def sampled(collection):
     """Each commit draws its own few; the others run nightly."""
-    scenarios = find_scenarios([collection])
+    scenarios = [each for each in find_scenarios([collection]) if "cuda" not in each.needs]
     head = subprocess.run(["git", "-C", CHECKOUT, "rev-parse", "HEAD"], capture_output=True).stdout
     few = random.Random(head).sample([s for s in scenarios if s.ranks <= 2], _SAMPLE_SIZE)
     return [
@@ -53,8 +53,10 @@ def outcome_of(session, scenario):
     return run_scenario(session, scenario).outcome
 
 
-def check_shows_its_symptom(spec, scenario):
-    with Session(resolve_target(spec), "cpu") as session:
+def check_shows_its_symptom(spec, scenario, device="cpu"):
+    with Session(resolve_target(spec), device) as session:
+        if reason := session.unmet_need(scenario.needs):
+            pytest.skip(reason)
         judged = judge_arm(session, scenario, {}, "as-is", Policy(screening=True))
     assert scenario.symptom.shown_by(judged.comparison), judged.comparison
 
@@ -69,6 +71,13 @@ def test_a_bug_that_upstream_fixed_stays_fixed(lossgap_session, pinned, scenario
 @pytest.mark.parametrize("scenario", sampled("history"))
 def test_a_history_scenario_fails_just_before_its_fix(scenario):
     check_shows_its_symptom(f"{megatron_lm()}@{FIXED_BY[scenario.name]}^", scenario)
+
+
+@pytest.mark.gpu
+@pytest.mark.nightly
+@pytest.mark.parametrize("name", [bug["scenario"] for bug in HISTORY["gpu_bugs"]])
+def test_one_that_needs_a_gpu_does_so_too(name):
+    check_shows_its_symptom(f"{megatron_lm()}@{FIXED_BY[name]}^", *find_scenarios([name]), "cuda")
 
 
 def test_a_history_scenario_fails_on_a_release_from_before_its_fix():

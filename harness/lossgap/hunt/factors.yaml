@@ -442,6 +442,7 @@ excluded:
   - {with: [offloaded-activations, router-cudagraph], reason: *refused}
   - {with: [router-cudagraph, capacity], reason: *refused}
   - {with: [graphs, dropout, recompute-modules], reason: *refused}
+  - {with: [fsdp-v2, fused-wgrad], reason: *refused}
   - {with: [sgd, optimizer-state], reason: *refused}
   - {with: [experts, linear-bias, etp2], device: cuda, reason: *refused}
   - {with: [experts, linear-bias, tensor], without: [etp1], device: cuda, reason: *refused}
@@ -517,7 +518,7 @@ known:
     reason: Recomputing reorders the running counts (global-aux-loss-repeated-mtp-recompute).
   - with: [te-cudagraph]
     without: [precision]
-    symptom: {tensor: lm loss}
+    symptom: {tensor: "*"}
     reason: The graph's static input is bf16 in an fp32 job (te-cudagraph-fp32).
   - with: [muon, optimizer]
     without: [precision]
@@ -541,6 +542,9 @@ known:
   - {with: [checkpoint-args, gated-shared-expert], symptom: *forgotten, reason: *unrestored}
   - {with: [checkpoint-args, mla], symptom: {error: CheckpointException}, reason: *unrestored}
   - with: [checkpoint-args, gated-attention]
+    symptom: {error: CheckpointException}
+    reason: *unrestored
+  - with: [checkpoint-args, gated-delta-net]
     symptom: {error: CheckpointException}
     reason: *unrestored
   - with: [own-groups, mla, tensor]
@@ -586,6 +590,13 @@ known:
   - with: [gated-attention, offloaded-activations]
     symptom: {error: AcceleratorError}
     reason: The gate is read from memory that is gone (gated-attention-offloading).
+  - with: [gated-delta-net, offloaded-activations]
+    symptom: &mismatch {error: AssertionError, text: Chunk mismatch}
+    reason: The backward pass takes another microbatch's chunk (linear-attention-offloading).
+  - with: [pipeline, recompute-block, offloaded-activations]
+    symptom: *mismatch
+    reason: &chunk The backward pass takes another microbatch's chunk (offloading-recompute-pipeline).
+  - {with: [pipeline, recompute-all, offloaded-activations], symptom: *mismatch, reason: *chunk}
   - with: [shared-experts, offloaded-layers]
     symptom: {error: TypeError, text: cannot pickle}
     reason: A layer copies the config, which holds a stream (shared-expert-layer-offloading).
