@@ -155,7 +155,16 @@ def test_collectives_through_the_host_change_no_bit(lossgap_session, job):
     assert staged_steps(lossgap_session, job) == train(lossgap_session, Run(job)).steps
 
 
-def test_a_staged_result_that_nobody_waits_for_never_arrives(lossgap_session):
-    careless = vary(OVERLAPPED, advice=["hunt_faults:NO_WAIT_FOR_GRADIENTS"])
-    found, right = (staged_steps(lossgap_session, job)[0] for job in (careless, OVERLAPPED))
-    assert found.metrics["grad norm"] != right.metrics["grad norm"]
+def test_every_kind_of_collective_is_staged_and_arrives_only_when_waited_for(lossgap_session):
+    task = Task(call="staged_calls:arrivals", paths=(str(SUPPORT),), ranks=2)
+    result = lossgap_session.execute(task, "arrivals")
+    assert not result.failure, result.failure.details
+    assert result.reports[1].value == {
+        "sum": [[2, 2], [3, 3]],
+        "min": [[2, 2], [1, 1]],
+        "broadcast": [[2, 2], [1, 1]],
+        "gather": [[2, 2], [1, 2]],
+        "reduce and scatter": [[2, 2], [3, 3]],
+        "all to all": [[2, 2], [1, 2]],
+        "receive": [[2, 2], [1, 1]],
+    }

@@ -101,8 +101,3 @@ ERROR_WITH_FULL_RECOMPUTE = Around(TRAIN_STEP, _break_lossgap)
 DOUBLED_OUTPUT = Around(
     "megatron.core.models.gpt:GPTModel.forward", lambda forward: forward().repeat_interleave(2, 1)
 )
-
-
-NO_WAIT_FOR_GRADIENTS = Around(
-    "torch.distributed.distributed_c10d:_CoalescingManager.wait", lambda _: None
-)

@@ -444,9 +444,12 @@ excluded:
   - {with: [graphs, dropout, recompute-modules], reason: *refused}
   - {with: [fsdp-v2, fused-wgrad], reason: *refused}
   - {with: [sgd, optimizer-state], reason: *refused}
-  - {with: [experts, linear-bias, etp2], device: cuda, reason: *refused}
-  - {with: [experts, linear-bias, tensor], without: [etp1], device: cuda, reason: *refused}
-  - {with: [experts, linear-bias], without: [unfused], device: cuda, reason: *refused}
+  - with: [experts, linear-bias]
+    device: cuda
+    reason: Transformer Engine's experts refuse a bias unless a fusion is off, which the reference has.
+  - with: [packed, pipeline]
+    without: [variable-lengths]
+    reason: Packs differ in length, and the stages have to tell each other.
   - with: [graphs, small-eval-microbatch]
     reason: A graph serves the one shape with which it was captured.
   - with: [restart, optimizer]
@@ -597,6 +600,24 @@ known:
     symptom: *mismatch
     reason: &chunk The backward pass takes another microbatch's chunk (offloading-recompute-pipeline).
   - {with: [pipeline, recompute-all, offloaded-activations], symptom: *mismatch, reason: *chunk}
+  - {with: [pipeline, recompute-experts, offloaded-activations], symptom: *mismatch, reason: *chunk}
+  - with: [pipeline, local-cudagraph]
+    without: [learned-positions]
+    symptom: {error: AssertionError, text: fwd_buffer_reuse_ref_count}
+    reason: The microbatches' graphs share the cached rotary embedding (cudagraph-pipeline-rope).
+  - with: [mamba, fsdp, validation]
+    symptom: &sharded {error: RuntimeError, text: DTensor}
+    reason: &cache Evaluation fills Mamba's cache from sharded weights (mamba-fsdp-evaluation).
+  - {with: [mamba, fsdp, evaluating], symptom: *sharded, reason: *cache}
+  - with: [sgd, embedding-rate, pipeline]
+    device: cuda
+    symptom: {error: IndexError}
+    reason: The fused SGD needs a parameter in its first group (sgd-empty-group).
+  - with: [resume-resharded, ep2]
+    device: cuda
+    symptom: &regrouped {error: ValueError}
+    reason: &groups The experts' parameter groups do not join the others (resume-without-expert-groups).
+  - {with: [resume-resharded, expert-tensor], device: cuda, symptom: *regrouped, reason: *groups}
   - with: [shared-experts, offloaded-layers]
     symptom: {error: TypeError, text: cannot pickle}
     reason: A layer copies the config, which holds a stream (shared-expert-layer-offloading).

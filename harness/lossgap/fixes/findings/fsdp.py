@@ -1,4 +1,4 @@
-"""Fixes for findings in the gradients of Megatron-FSDP and torch FSDP2."""
+"""Fixes for findings under Megatron-FSDP and torch FSDP2."""
 
 from collections.abc import Callable
 from typing import Any
@@ -48,7 +48,23 @@ def scale_the_shards(scale: Callable[[], None], wrapper: Any, scaling_factor: An
             gradient.to_local().mul_(scaling_factor * gradient.device_mesh.size())
 
 
+def leave_the_cache_stale(refresh: Callable[[], None], mixer: Any) -> None:
+    from torch.distributed.tensor import DTensor
+
+    # Only decoding reads it, and refreshes a stale one.
+    if not isinstance(mixer.A_log, DTensor):
+        refresh()
+
+
 FIXES = [
+    Fix(
+        name="mamba-fsdp-evaluation",
+        upstream=UNREPORTED,
+        on=[
+            Around("megatron.core.ssm.mamba_mixer:MambaMixer.refresh_cache", leave_the_cache_stale)
+        ],
+        proposed=True,
+    ),
     Fix(
         name="fsdp-unsharded-expert-norm",
         upstream=UNREPORTED,

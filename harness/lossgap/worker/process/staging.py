@@ -103,8 +103,9 @@ class _Staging:
 
     def _free(self, group: Any, paired: bool) -> bool:
         """On another stream, the timing of a collective is part of what is tested."""
-        if self._graphed and any(word in group.group_desc for word in _WITHIN_LAYERS):
-            return False
+        if self._graphed:
+            # A capture changes the stream for good, and only on the stages that have graphs.
+            return not any(word in group.group_desc for word in _WITHIN_LAYERS)
         # A sender cannot know the receiver's stream.
         return paired or self._stream in (None, torch.cuda.current_stream().cuda_stream)
 
@@ -123,9 +124,9 @@ def _twin(group: Any) -> Any:
 def _suits_gloo(tensors: list[Any], others: list[Any]) -> bool:
     device = torch.device(torch.cuda.current_device()).type
     plain = (torch.Tensor, torch.nn.Parameter)
-    return all(type(each) in plain and each.device.type == device for each in tensors) and all(
-        getattr(each, "reduceOp", ReduceOp.SUM) in _REDUCTIONS for each in others
-    )
+    reductions = (each.reduceOp.op for each in others if hasattr(each, "reduceOp"))
+    on_the_device = all(type(each) in plain and each.device.type == device for each in tensors)
+    return on_the_device and all(each in _REDUCTIONS for each in reductions)
 
 
 def _barrier(group: Any, *_: Any, **__: Any) -> Any:

@@ -1,0 +1,36 @@
+"""Each kind of collective, through the host. Runs on two ranks."""
+
+import time
+
+import torch
+from lossgap.worker.mcore.groups import start_model_parallel
+from lossgap.worker.process.staging import staged_collectives
+from torch import distributed
+
+
+def arrivals():
+    """What the tensor holds well after each call, and then after the wait."""
+    start_model_parallel()
+    rank = distributed.get_rank()
+
+    def own(length):
+        return torch.full((length,), rank + 1.0, device=torch.cuda.current_device())
+
+    calls = {
+        "sum": lambda t: distributed.all_reduce(t, async_op=True),
+        "min": lambda t: distributed.all_reduce(t, distributed.ReduceOp.MIN, async_op=True),
+        "broadcast": lambda t: distributed.broadcast(t, 0, async_op=True),
+        "gather": lambda t: distributed.all_gather_into_tensor(t, own(1), async_op=True),
+        "reduce and scatter": lambda t: distributed.reduce_scatter_tensor(t, own(4), async_op=True),
+        "all to all": lambda t: distributed.all_to_all_single(t, own(2), async_op=True),
+        "receive": lambda t: distributed.irecv(t, 0) if rank else distributed.isend(t, 1),
+    }
+    seen = {}
+    with staged_collectives(graphed=False):
+        for name, call in calls.items():
+            work = call(tensor := own(2))
+            time.sleep(0.05)
+            before = tensor.tolist()
+            work.wait()
+            seen[name] = [before, tensor.tolist()]
+    return seen
