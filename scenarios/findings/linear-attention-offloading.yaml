@@ -1,5 +1,6 @@
 format: 1
 summary: Offloading activations does not change training with gated delta net.
+fix: offloading-single-layer
 needs: [cuda, transformer-engine, flash-linear-attention]
 job:
   base: hunt-dense
@@ -21,5 +22,5 @@ reference:
     offload-modules: null
 symptom: {error: AssertionError, text: Chunk mismatch}
 known_failures:
-  - reason: The backward pass looks for its activations in another microbatch's chunk.
+  - reason: A microbatch counts as finished when nothing of it waits to be offloaded.
     releases: ">=0.21"

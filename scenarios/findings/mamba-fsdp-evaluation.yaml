@@ -18,7 +18,7 @@ job:
     use-distributed-optimizer: true
     ckpt-format: fsdp_dtensor
     megatron-fsdp-main-grads-dtype: fp32
-    data-parallel-sharding-strategy: optim_grads_params
+    data-parallel-sharding-strategy: optim
 reference:
   ranks: 1
   flags:

@@ -470,7 +470,9 @@ refusals:
   - text: "*not*support*"
   - text: "*unsupported*"
   - text: "*only*support*"
-  - text: "*compatible*"
+  - text: "*incompatible*"
+  - text: "*not compatible*"
+  - text: "*only compatible*"
   - text: "*divisible*"
 
 # The hunt tries each once, and spends no more time on those that the target shows.
@@ -593,26 +595,24 @@ known:
   - with: [gated-attention, offloaded-activations]
     symptom: {error: AcceleratorError}
     reason: The gate is read from memory that is gone (gated-attention-offloading).
-  - with: [gated-delta-net, offloaded-activations]
+  - with: [pipeline, offloaded-activations]
     symptom: &mismatch {error: AssertionError, text: Chunk mismatch}
-    reason: The backward pass takes another microbatch's chunk (linear-attention-offloading).
-  - with: [pipeline, recompute-block, offloaded-activations]
-    symptom: *mismatch
-    reason: &chunk The backward pass takes another microbatch's chunk (offloading-recompute-pipeline).
-  - {with: [pipeline, recompute-all, offloaded-activations], symptom: *mismatch, reason: *chunk}
-  - {with: [pipeline, recompute-experts, offloaded-activations], symptom: *mismatch, reason: *chunk}
+    reason: &chunk A microbatch with one layer to offload ends too early (offloading-single-layer).
+  - {with: [gated-delta-net, offloaded-activations], symptom: *mismatch, reason: *chunk}
+  - {with: [mamba, offloaded-activations], symptom: *mismatch, reason: *chunk}
   - with: [pipeline, local-cudagraph]
-    without: [learned-positions]
-    symptom: {error: AssertionError, text: fwd_buffer_reuse_ref_count}
-    reason: The microbatches' graphs share the cached rotary embedding (cudagraph-pipeline-rope).
+    shown_with: [learned-positions]
+    symptom: {tensor: lm loss, by_step: 3}
+    reason: &freed The pipeline frees the graph's own output tensor (cudagraph-pipeline-output).
+  - {with: [pipeline, router-cudagraph], symptom: {error: RuntimeError, text: NaN}, reason: *freed}
   - with: [mamba, fsdp, validation]
+    shown_with: [fsdp-optimizer]
     symptom: &sharded {error: RuntimeError, text: DTensor}
     reason: &cache Evaluation fills Mamba's cache from sharded weights (mamba-fsdp-evaluation).
-  - {with: [mamba, fsdp, evaluating], symptom: *sharded, reason: *cache}
-  - with: [sgd, embedding-rate, pipeline]
-    device: cuda
-    symptom: {error: IndexError}
-    reason: The fused SGD needs a parameter in its first group (sgd-empty-group).
+  - with: [mamba, fsdp, evaluating]
+    shown_with: [fsdp-optimizer]
+    symptom: *sharded
+    reason: *cache
   - with: [resume-resharded, ep2]
     device: cuda
     symptom: &regrouped {error: ValueError}

@@ -1,4 +1,4 @@
-"""Fixes for findings within one layer."""
+"""Fixes for findings within one layer on one rank."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,6 @@ from lossgap.patching import Around
 
 _QUICK_GEGLU = "megatron.core.fusions.fused_bias_geglu:weighted_bias_quick_geglu_impl"
 _ROW_PARALLEL = "megatron.core.tensor_parallel.layers:RowParallelLinear.forward"
-_ROTARY = "megatron.core.models.common.embeddings.rotary_pos_embedding:RotaryEmbedding.forward"
 _STATIC_INPUTS = (
     "megatron.core.extensions.te_cuda_graphs:TECudaGraphMixin.get_layer_static_inputs",
     "megatron.core.transformer.module:GraphableMegatronModule.get_layer_static_inputs",
@@ -48,18 +47,7 @@ def return_copies_of_parameters(checkpoint: Callable[..., Any], function: Any) -
     return checkpoint(function=copying)
 
 
-def give_each_pass_its_own(embed: Callable[[], Any]) -> Any:
-    # Graphs count the uses of a tensor, and the cached one serves every microbatch.
-    return embed().clone()
-
-
 FIXES = [
-    Fix(
-        name="cudagraph-pipeline-rope",
-        upstream=UNREPORTED,
-        on=[Around(_ROTARY, give_each_pass_its_own)],
-        proposed=True,
-    ),
     Fix(
         name="recompute-mlp-bias",
         upstream=UNREPORTED,

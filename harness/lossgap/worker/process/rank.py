@@ -121,6 +121,8 @@ def _take_device(assignment: Assignment, rank: int) -> None:
     os.environ.update(LOCAL_RANK=str(rank % len(gpus) if gpus else 0), GLOO_SOCKET_IFNAME="lo")
     if gpus:
         os.environ.update(CUDA_VISIBLE_DEVICES=",".join(gpus), NCCL_SOCKET_IFNAME="lo")
+        # NCCL's watchdog would abort the rank before it has reported its error.
+        os.environ.setdefault("TORCH_NCCL_RETHROW_CUDA_ERRORS", "0")
     if 0 < len(gpus) < assignment.task.ranks:
         # NCCL refuses two ranks on one GPU unless it takes them for different hosts.
         os.environ.update(NCCL_HOSTID=f"lossgap-rank-{rank}", NCCL_IB_DISABLE="1")
