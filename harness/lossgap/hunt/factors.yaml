@@ -32,7 +32,7 @@ models:
     fp32-residual: {with: [bf16], flags: {fp32-residual-connection: true}}
   fp8:
     fp8-tensorwise:
-      <<: &fp8 {needs: [transformer-engine, fp8], with: [bf16], without: [mla, latent]}
+      <<: &fp8 {needs: [transformer-engine, fp8], with: [bf16], without: [mla, latent, gated-delta-net, packed]}
       # FP8 kernels want sizes that are multiples of 16, and blockwise ones of 128.
       flags: &wide {fp8-format: hybrid, fp8-recipe: tensorwise, hidden-size: 256,
                     ffn-hidden-size: 256, seq-length: 64, max-position-embeddings: 64,
@@ -392,17 +392,21 @@ variations:
     gathered-logits:
       loss: logits
       with: [tensor]
-      without: [mtp-layers]
+      without: [mtp-layers, mamba, hybrid-moe]
       arguments: {GPTModel.parallel_output: false}
     runtime-gathered-logits:
       loss: logits
       with: [tensor]
-      without: [mtp-layers]
+      without: [mtp-layers, mamba, hybrid-moe]
       arguments: {GPTModel.forward.runtime_gather_output: true}
-    gathered-output: {with: [tensor], arguments: {GPTModel.parallel_output: false}}
+    gathered-output:
+      with: [tensor]
+      without: [mamba, hybrid-moe]
+      arguments: {GPTModel.parallel_output: false}
   embedding-scatter:
     unscattered-embedding:
       with: [tp2-sp]
+      without: [mamba, hybrid-moe]
       arguments: {GPTModel.scatter_embedding_sequence_parallel: false}
   attention-mask:
     explicit-mask: {data: {attention_mask: true}, without: [packed]}
@@ -618,6 +622,29 @@ known:
     symptom: &regrouped {error: ValueError}
     reason: &groups The experts' parameter groups do not join the others (resume-without-expert-groups).
   - {with: [resume-resharded, expert-tensor], device: cuda, symptom: *regrouped, reason: *groups}
+  - with: [sgd, moe-alternating, pipeline, ep2]
+    device: cuda
+    symptom: &no-first {error: IndexError}
+    reason: &first The fused SGD needs a parameter in its first group (sgd-empty-group).
+  - {with: [sgd, moe-alternating, pipeline, etp2], device: cuda, symptom: *no-first, reason: *first}
+  - with: [weight-sharding, fused-wgrad]
+    symptom: {error: RuntimeError, text: invalid gradient}
+    reason: A layer returns a gradient of the unsharded shape (weight-sharding-fused-wgrad).
+  - with: [weight-sharding, offloaded-layers]
+    symptom: {error: RuntimeError, text: columnwise}
+    reason: The backward pass gets a shard that it cannot multiply (weight-sharding-layer-offloading).
+  - with: [router-cudagraph, recompute-experts]
+    symptom: {error: AcceleratorError}
+    reason: An illegal memory access (cudagraph-recomputed-experts).
+  - with: [offloaded-optimizer, resume-legacy]
+    symptom: {error: StoppedEarly}
+    reason: Megatron exits with 0 as it loads (offloaded-optimizer-legacy-checkpoint).
+  - with: [tied, pipeline, weight-sharding]
+    symptom: &drifting {tensor: "*embedding*", invariant: replicas}
+    reason: The two copies of the embedding round differently (tied-pipeline-weight-sharding).
+  - with: [tied, pipeline, offloaded-optimizer]
+    symptom: *drifting
+    reason: The two copies of the embedding round differently (tied-pipeline-offloaded-optimizer).
   - with: [shared-experts, offloaded-layers]
     symptom: {error: TypeError, text: cannot pickle}
     reason: A layer copies the config, which holds a stream (shared-expert-layer-offloading).

@@ -59,7 +59,7 @@ class _Work:
             self._work = None
             work.wait()
             for tensor, copy in self._copies:
-                tensor.data.copy_(copy, non_blocking=True)
+                tensor.copy_(copy, non_blocking=True)
         return True
 
     is_completed = wait
@@ -93,8 +93,9 @@ class _Staging:
             read = name in (*_IN_PLACE, "send")
             filled = _mapped(_on_host if read else _empty_on_host, first)
             work = usual(_twin(group), filled, *_mapped(_on_host, [*rest]), **options)
-            copies = [] if name == "send" else zip(tensors, _tensors_in(filled), strict=False)
-            staged = _Work(work, [*copies])
+            # Like NCCL, it writes to the memory that the tensor has now, and unknown to autograd.
+            targets = [] if name == "send" else [each.data for each in _tensors_in(first)]
+            staged = _Work(work, [*zip(targets, _tensors_in(filled), strict=False)])
             if not paired:
                 self._last[group.group_name] = staged
             return staged

@@ -1,0 +1,16 @@
+format: 1
+summary: Offloading a layer's activations does not change a job with sharded weights (GTP).
+needs: [cuda, transformer-engine]
+job:
+  base: hunt-dense
+  ranks: 2
+  flags:
+    tensor-parallel-num-weight-shards: 2
+    cpu-offloading-num-layers: 1
+reference:
+  flags:
+    cpu-offloading-num-layers: null
+symptom: {error: RuntimeError, text: columnwise}
+known_failures:
+  - reason: The backward pass gets a shard that it cannot multiply.
+    releases: ">=0.21"
