@@ -630,9 +630,9 @@ known:
   - with: [weight-sharding, fused-wgrad]
     symptom: {error: RuntimeError, text: invalid gradient}
     reason: A layer returns a gradient of the unsharded shape (weight-sharding-fused-wgrad).
-  - with: [weight-sharding, offloaded-layers]
+  - with: [expert-gtp2, offloading]
     symptom: {error: RuntimeError, text: columnwise}
-    reason: The backward pass gets a shard that it cannot multiply (weight-sharding-layer-offloading).
+    reason: The backward pass gets a shard that it cannot multiply (weight-sharding-offloading).
   - with: [router-cudagraph, recompute-experts]
     symptom: {error: AcceleratorError}
     reason: An illegal memory access (cudagraph-recomputed-experts).

@@ -2,10 +2,11 @@ format: 1
 summary: Offloading a layer's activations does not change a job with sharded weights (GTP).
 needs: [cuda, transformer-engine]
 job:
-  base: hunt-dense
+  base: hunt-moe
   ranks: 2
   flags:
     tensor-parallel-num-weight-shards: 2
+    expert-tensor-parallel-num-weight-shards: 2
     cpu-offloading-num-layers: 1
 reference:
   flags:
