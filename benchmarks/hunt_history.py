@@ -65,6 +65,7 @@ class OneBugOnly(Explainer):
     def explain(self, entry, outcome):
         space, case = self.hunt.space, entry.case if outcome.part is None else outcome.part
         event = partial(Event, entry.number, entry.case, outcome.kind, oracle=outcome.oracle)
+        guilty = []
         for names in (*HISTORY["suspects"], *self.causes_met()):
             levels = [set(space.factors.named(name)) for name in names]
             if all(case & options for options in levels):
@@ -72,7 +73,9 @@ class OneBugOnly(Explainer):
                 if self.on_the_fix.screen_for(outcome, part).kind != "held":
                     if outcome.oracle == "layout":
                         space.avoided += map(frozenset, product(*levels))
-                    return event((part,))
+                    guilty.append(part)
+        if guilty:
+            return event(tuple(guilty))
         if outcome.kind == "differed" and self.on_the_fix.screen_for(outcome, case).kind != "held":
             symptom = outcome.oracle, re.sub(r"\d", "", outcome.comparison.first_tensor or "")
             if symptom not in self.symptoms:

@@ -1,33 +1,33 @@
-"""Which case to try next: rows of covering arrays, cut down to what is allowed."""
+"""Which case to try next: grown greedily around a pair that is still to be covered."""
 
 import functools
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations, count, islice
-
-import covertable
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain, combinations
 
 from lossgap.hunt.space import Case, Space
 
 _CANDIDATES = 6
-# The groups of a case that are not covered yet.
-Gain = Callable[[Case], set[Case]]
+# A level's need is the share of its pairs that are left. This keeps the order random at 0.
+_LEAST_NEED = 0.02
+# Chance may shrink a need to this share of it.
+_CHANCE = 0.3
 
 
 class Drawing:
     """A function of the seed, the groups that are covered and the combinations to avoid.
 
-    covertable is not given the constraints: most are learnt only as the hunt goes, and it takes
-    longer to propagate a hundred of them than a case takes to run.
+    A covering array made beforehand would not do. Most constraints are learnt only as the hunt
+    goes, and cutting its rows down to them starves the levels that conflict with many others.
     """
 
     def __init__(self, space: Space, seed: int) -> None:
         self._space, self._seed = space, seed
-        self._rows: list[Case] = []
-        self._source = self._arrays()
         # Every pair, and lone variation, that some case could vouch for.
         self.goals = [goal for goal in self._shuffled(1, 2) if self.within_reach(goal)]
+        self._goals_of = Counter(chain(*self.goals))
         self._unreachable: set[Case] = set()
 
     def within_reach(self, goal: Case) -> bool:
@@ -38,21 +38,30 @@ class Drawing:
 
         Some candidates are new variations of `references`, which need not be trained again.
         """
-        dice = random.Random(f"{self._seed} {number}")
+        space, dice = self._space, random.Random(f"{self._seed} {number}")
         most, goals = 2, self._open(self.goals, covered, dice)
         if not goals:
             most, goals = 3, self._open(self._triples, covered, dice)
-        rows = [self._row(number * _CANDIDATES + place) for place in range(len(goals))]
-        gain = functools.cache(lambda case: self._space.groups(case, most) - covered)
-        cases = [self._filled(*each, gain, dice) for each in zip(goals, rows, strict=True)]
-        shared = dice.sample(references, min(len(references), len(rows)))
-        cases += [self._varying(*each, gain, dice) for each in zip(shared, rows, strict=False)]
+        left = Counter(chain(*(goal for goal in self.goals if goal not in covered)))
+        needs = {name: left[name] / (self._goals_of[name] or 1) for name in space.levels}
+        growth = _Growth(space, covered, most)
+        cases = []
+        for goal in goals:
+            levels = _neediest_first(needs, dice)
+            start = self._least_case(goal, growth.favourites(levels)) or self._least_case(goal)
+            assert start is not None
+            cases.append(growth.filled(start, levels, goal=goal))
+        for reference in dice.sample(references, min(len(references), len(goals))):
+            levels = [
+                name for name in _neediest_first(needs, dice) if name in space.factors.variations
+            ]
+            cases.append(growth.filled(reference, levels, reference=reference))
 
         def worth(case: Case) -> float:
             # The root leaves wide layouts a fair share: that is where the bugs are.
-            return len(gain(case)) / math.sqrt(self._space.cost(case, references))
+            return len(growth.gain(case)) / math.sqrt(space.cost(case, references))
 
-        return max(filter(gain, cases), key=worth, default=None)
+        return max(filter(growth.gain, cases), key=worth, default=None)
 
     @functools.cached_property
     def _triples(self) -> list[Case]:
@@ -75,47 +84,43 @@ class Drawing:
                 break
         return found
 
-    def _filled(self, goal: Case, row: Case, gain: Gain, dice: random.Random) -> Case:
-        space = self._space
-        case = self._least_case(goal, row) or self._least_case(goal)
-        assert case is not None
-        levels = space.ordered(row)
-        dice.shuffle(levels)
-        # Models last, so that one such as dropout stays out where it would undo the variations.
-        for level in sorted(levels, key=lambda name: name not in space.factors.variations):
-            grown = space.adding(case, level, row)
-            if grown and goal in gain(grown) and len(gain(grown)) >= len(gain(case)):
-                case = grown
-        return case
-
-    def _varying(self, reference: Case, row: Case, gain: Gain, dice: random.Random) -> Case:
-        space, case = self._space, reference
-        levels = space.ordered(row & space.factors.variations)
-        dice.shuffle(levels)
-        for level in levels:
-            grown = space.adding(case, level, row)
-            if grown and grown - space.varied(grown) == reference and gain(grown) > gain(case):
-                case = grown
-        return case
-
     def _least_case(self, goal: Case, preferred: Case = frozenset()) -> Case | None:
         case = self._space.least_case(goal, preferred)
         return case if case and goal in self._space.groups(case, len(goal)) else None
 
-    def _row(self, index: int) -> Case:
-        self._rows += islice(self._source, max(0, index + 1 - len(self._rows)))
-        return self._rows[index]
 
-    def _arrays(self) -> Iterator[Case]:
-        factor_of = self._space.factors.factor_of
-        values: dict[str, list[str]] = {}
-        for level in self._space.levels:
-            values.setdefault(factor_of[level], [""]).append(level)
-        for number in count():
-            for row in covertable.make_async(
-                values,
-                strength=min(2, len(values)),
-                criterion=covertable.criteria.simple,
-                salt=f"{self._seed} {number}",
-            ):
-                yield frozenset(filter(None, row.values()))
+def _neediest_first(needs: dict[str, float], dice: random.Random) -> list[str]:
+    return sorted(needs, key=lambda name: -(needs[name] + _LEAST_NEED) * dice.uniform(_CHANCE, 1))
+
+
+class _Growth:
+    """Adds to a case the levels with which it covers more groups of up to `most` levels."""
+
+    def __init__(self, space: Space, covered: set[Case], most: int) -> None:
+        self._space, self._covered, self._most = space, covered, most
+        self.gain = functools.cache(lambda case: space.groups(case, most) - covered)
+
+    def favourites(self, levels: list[str]) -> Case:
+        """The first of each factor, for a level that needs any one of a factor's."""
+        return frozenset(
+            {self._space.factors.factor_of[name]: name for name in levels[::-1]}.values()
+        )
+
+    def filled(
+        self, case: Case, levels: list[str], goal: Case | None = None, reference: Case | None = None
+    ) -> Case:
+        """It goes on covering the `goal`, or keeps its `reference`."""
+        space, favourites = self._space, self.favourites(levels)
+        for level in levels:
+            grown = None if level in case else space.adding(case, level, favourites)
+            if not grown or reference not in (None, grown - space.varied(grown)):
+                continue
+            if space.vouches_for_all_of(case, grown):
+                added = space.groups_with(grown, level, self._most)
+                better = not self._covered.issuperset(added)
+            else:
+                # A model such as dropout undoes variations.
+                better = len(self.gain(grown)) > len(self.gain(case))
+                better = better and (goal is None or goal in self.gain(grown))
+            case = grown if better else case
+        return case

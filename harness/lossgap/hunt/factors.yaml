@@ -244,7 +244,7 @@ variations:
       without: [torch-fsdp2, fsdp-v2]
       flags: {use-precision-aware-optimizer: true}
   fp8-weights:
-    fp8-param-gather: {with: [fp8, optimizer], flags: {fp8-param-gather: true}}
+    fp8-param-gather: {needs: [fp8], with: [fp8, optimizer], flags: {fp8-param-gather: true}}
   fsdp:
     fsdp-params:
       <<: &fsdp

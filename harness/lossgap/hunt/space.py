@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from itertools import combinations, product
 
 from msgspec.structs import replace
@@ -131,11 +131,23 @@ class Space:
 
     def groups(self, case: Case, most: int = 2) -> set[Case]:
         """What the case vouches for if it holds: each varied level, alone and beside others."""
-        varied = self.varied(case)
         groups = (frozenset(g) for size in range(1, most + 1) for g in combinations(case, size))
+        return set(self._vouched_for(case, groups))
+
+    def groups_with(self, case: Case, level: str, most: int) -> Iterator[Case]:
+        """Those of `groups` that have this level."""
+        others = (g for size in range(most) for g in combinations(case - {level}, size))
+        return self._vouched_for(case, (frozenset((level, *group)) for group in others))
+
+    def vouches_for_all_of(self, case: Case, grown: Case) -> bool:
+        """Whether `grown` is sure to have every group of `case`."""
+        as_fine = case & self._coarse or not grown & self._coarse
+        return bool(as_fine) and self.varied(case) <= self.varied(grown)
+
+    def _vouched_for(self, case: Case, groups: Iterable[Case]) -> Iterator[Case]:
         # Low precision hides small errors, so such a case says little about its other pairs.
-        coarse = case & self._coarse
-        return {group for group in groups if group & varied and (not coarse or group & coarse)}
+        varied, coarse = self.varied(case), case & self._coarse
+        return (group for group in groups if group & varied and (not coarse or group & coarse))
 
     def ranks(self, case: Case) -> int:
         levels = [self.factors.levels[name] for name in self.ordered(case)]
