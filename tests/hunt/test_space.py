@@ -64,6 +64,21 @@ def test_drawing_ends_with_every_pair_and_then_every_triple_covered_by_allowed_c
         assert case(impossible) not in covered
 
 
+def test_a_level_with_many_conflicts_is_not_starved():
+    within = space()
+    cases = drawn(within, 3, 24)[2]
+    for factor in ("mtp-layers", "loss-weighting", "documents"):
+        assert sum(factor in within.factors_of(each) for each in cases) >= 5, factor
+
+
+def test_the_groups_with_a_level_are_those_of_the_whole_case(some_cases):
+    within = space()
+    for each in some_cases:
+        for level in each:
+            whole = {group for group in within.groups(each, 3) if level in group}
+            assert set(within.groups_with(each, level, 3)) == whole
+
+
 def test_the_seed_decides_the_cases(some_cases):
     assert drawn(space(), 1, 1)[2] == some_cases[:1] != drawn(space(), 2, 1)[2]
 

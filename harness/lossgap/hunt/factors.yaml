@@ -633,6 +633,9 @@ known:
   - with: [expert-gtp2, offloading]
     symptom: {error: RuntimeError, text: columnwise}
     reason: The backward pass gets a shard that it cannot multiply (weight-sharding-offloading).
+  - with: [weight-sharding, optimizer, resume-legacy]
+    symptom: {error: AssertionError, text: data_parallel_group}
+    reason: Saving finds no gloo group (weight-sharding-legacy-checkpoint).
   - with: [router-cudagraph, recompute-experts]
     symptom: {error: AcceleratorError}
     reason: An illegal memory access (cudagraph-recomputed-experts).

@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import tempfile
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -28,6 +29,7 @@ from lossgap.worker.cpu.redirect import redirect_cuda_to_cpu
 from lossgap.worker.inputs.samples import Samples
 from lossgap.worker.inputs.weights import initial_weights
 from lossgap.worker.logged import _Totals
+from lossgap.worker.mcore.apex import fusion_in_te_layers_alone
 from lossgap.worker.mcore.arguments import argument_advice
 from lossgap.worker.mcore.calling import call_with_known
 from lossgap.worker.mcore.feeding import masked_loss
@@ -144,7 +146,11 @@ def one_rank(rank: int, job: Any, fix: list[Around], nudge: bool, files: str) ->
         if stopped.code:
             raise
     torch.save(values, f"{files}.{rank}.values")
-    torch.distributed.barrier()
+    # Ranks that share a GPU can abort in NCCL's teardown, so wait for all and then skip it.
+    Path(f"{files}.{rank}.done").touch()
+    while not all(Path(f"{files}.{each}.done").exists() for each in range(job.ranks)):
+        time.sleep(0.05)
+    os._exit(0)
 
 
 def observers(job: Any, nudge: bool, values: list[Any]) -> list[Around]:
@@ -282,6 +288,8 @@ def pretrain(job: Any, store: Any) -> None:
             patches += on_a_cpu()
     if ON_A_CPU or job.flags.get("transformer-impl") == "local":
         patches += advice()  # for Megatron's plain layers
+    elif job.flags.get("no-gradient-accumulation-fusion") is False:
+        patches += fusion_in_te_layers_alone()
     if job.arguments:
         patches += argument_advice(job)
     if job.groups == "own":

@@ -4,20 +4,19 @@ from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
-from megatron.core.tensor_parallel import layers
-
 from lossgap.patching import Around
-
-_AVAILABLE = "_grad_accum_fusion_available"
 
 
 def fusion_in_te_layers_alone() -> list[Around]:
     """Among Transformer Engine's layers, the output layer is usually the only plain one."""
+    from megatron.core.tensor_parallel import layers
 
-    def build_unfused(build: Callable[[], None], self: Any) -> None:
-        with mock.patch.object(layers, _AVAILABLE, True):
+    available = "_grad_accum_fusion_available"
+
+    def build_unfused(build: Callable[[], None], linear: Any) -> None:
+        with mock.patch.object(layers, available, True):
             build()
-        self.gradient_accumulation_fusion = False
+        linear.gradient_accumulation_fusion = False
 
-    kinds = () if getattr(layers, _AVAILABLE, True) else ("Column", "Row")
+    kinds = () if getattr(layers, available, True) else ("Column", "Row")
     return [Around(f"{layers.__name__}:{k}ParallelLinear.__init__", build_unfused) for k in kinds]
