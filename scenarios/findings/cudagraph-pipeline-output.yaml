@@ -9,6 +9,8 @@ job:
   flags:
     # Rotary positions have a fault of their own: cudagraph-pipeline-rope.
     position-embedding-type: learned_absolute
+    # The next stage receives whatever its buffer held, which may be NaN.
+    no-check-for-nan-in-loss-and-grad: true
     pipeline-model-parallel-size: 2
     cuda-graph-impl: local
     te-rng-tracker: true

@@ -63,6 +63,13 @@ def test_a_script_needs_only_torch_and_megatron(name):
     check_stands_alone(script_for(*find_scenarios([name]), None))
 
 
+def test_only_a_job_that_fuses_weight_gradients_gets_the_stand_in_for_apex():
+    names = ["weight-sharding-fused-wgrad", "weight-sharding-offloading"]
+    scripts = [script_for(*find_scenarios([name]), None) for name in names]
+    assert ["+= fusion_in_te_layers_alone()" in script for script in scripts] == [True, False]
+    check_stands_alone(scripts[0])
+
+
 def test_a_users_advice_is_copied_unless_it_needs_lossgap(tmp_path):
     (tmp_path / "mine.py").write_text(ADVICE)
     file = tmp_path / "s.yaml"

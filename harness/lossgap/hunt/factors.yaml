@@ -447,10 +447,14 @@ excluded:
   - {with: [router-cudagraph, capacity], reason: *refused}
   - {with: [graphs, dropout, recompute-modules], reason: *refused}
   - {with: [fsdp-v2, fused-wgrad], reason: *refused}
+  - {with: [gated-delta-net, activation, fused-loss], reason: *refused}
   - {with: [sgd, optimizer-state], reason: *refused}
   - with: [experts, linear-bias]
     device: cuda
     reason: Transformer Engine's experts refuse a bias unless a fusion is off, which the reference has.
+  - with: [linear-bias, recompute-modules]
+    device: cuda
+    reason: It hangs (recompute-mlp-bias), and on a GPU only the whole timeout tells.
   - with: [packed, pipeline]
     without: [variable-lengths]
     reason: Packs differ in length, and the stages have to tell each other.
@@ -605,10 +609,11 @@ known:
   - {with: [gated-delta-net, offloaded-activations], symptom: *mismatch, reason: *chunk}
   - {with: [mamba, offloaded-activations], symptom: *mismatch, reason: *chunk}
   - with: [pipeline, local-cudagraph]
-    shown_with: [learned-positions]
-    symptom: {tensor: lm loss, by_step: 3}
-    reason: &freed The pipeline frees the graph's own output tensor (cudagraph-pipeline-output).
-  - {with: [pipeline, router-cudagraph], symptom: {error: RuntimeError, text: NaN}, reason: *freed}
+    symptom: {error: AssertionError, text: fwd_buffer_reuse_ref_count}
+    reason: The microbatches' graphs share the cached rotary embedding (cudagraph-pipeline-rope).
+  - with: [pipeline, router-cudagraph]
+    symptom: {error: RuntimeError, text: NaN}
+    reason: The pipeline frees the graph's own output tensor (cudagraph-pipeline-output).
   - with: [mamba, fsdp, validation]
     shown_with: [fsdp-optimizer]
     symptom: &sharded {error: RuntimeError, text: DTensor}
@@ -648,6 +653,9 @@ known:
   - with: [tied, pipeline, offloaded-optimizer]
     symptom: *drifting
     reason: The two copies of the embedding round differently (tied-pipeline-offloaded-optimizer).
+  - with: [moe-alternating, expert-overlap]
+    symptom: {tensor: grad/decoder.final_layernorm.weight, by_step: 1}
+    reason: After a dense last layer, the final norm is skipped (expert-overlap-dense-last-layer).
   - with: [shared-experts, offloaded-layers]
     symptom: {error: TypeError, text: cannot pickle}
     reason: A layer copies the config, which holds a stream (shared-expert-layer-offloading).

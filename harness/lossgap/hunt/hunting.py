@@ -1,7 +1,6 @@
 """The hunt: keep the machine full of new cases, and shrink those that fail beside them."""
 
 import itertools
-from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -151,7 +150,8 @@ class Hunt:
         screening: dict[Future[Outcome], Entry] = {}
         shrinking: dict[Future[Event], Entry] = {}
         measuring: dict[Future[Dependence | None], str] = {}
-        failed: deque[tuple[Entry, Outcome]] = deque()
+        failed: list[tuple[Entry, Outcome]] = []
+        errors: dict[Entry, str] = {}
         numbers = itertools.count(max((e.number for e in self._log.entries()), default=0) + 1)
         while True:
             # Failures come first: a pile of them at the end of the budget would tell nothing.
@@ -165,9 +165,13 @@ class Hunt:
                 else:
                     break
                 screening[threads.submit(self.trials.examine, entry.case)] = entry
-            while failed and len(shrinking) < self._shrinkers:
-                entry, outcome = failed.popleft()
-                shrinking[threads.submit(self.explainer.explain, entry, outcome)] = entry
+            for entry, outcome in [*failed]:
+                # Once the first case with an error is shrunk, one try may explain the next.
+                waits = outcome.error and outcome.error in map(errors.get, shrinking.values())
+                if len(shrinking) < self._shrinkers and not waits:
+                    failed.remove((entry, outcome))
+                    errors[entry] = outcome.error
+                    shrinking[threads.submit(self.explainer.explain, entry, outcome)] = entry
             for reason, case in self._unmeasured():
                 measure = partial(measure_dependence, self.trials, self.space, case, reason)
                 measuring[threads.submit(measure)] = reason

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -48,6 +49,12 @@ class Outcome(Struct, kw_only=True):
     @property
     def is_doubtful(self) -> bool:
         return self.comparison is not None and self.comparison.verdict is Verdict.INCONCLUSIVE
+
+    @property
+    def error(self) -> str:
+        """The words of a crash or a refusal, less the numbers that differ from case to case."""
+        failure = self.comparison and self.comparison.failure
+        return re.sub(r"\d\w*", "", failure.message if failure else self.message)
 
     @property
     def is_race(self) -> bool:

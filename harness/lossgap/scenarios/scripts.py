@@ -237,7 +237,9 @@ def _numbers_from_transformers(
 def _unused_branches(jobs: list[Job], *, cpu: bool) -> set[str]:
     """The conditions in the script's body that are false in every run of these jobs."""
     plain = any(job.flags.get("transformer-impl") == "local" for job in jobs)
+    fused = any(not job.flags.get("no-gradient-accumulation-fusion", True) for job in jobs)
     used = {
+        "not ON_A_CPU and (not job.flags.get('no-gradient-accumulation-fusion', True))": fused,
         "ON_A_CPU": cpu,
         "ON_A_CPU and (not job.env)": cpu,
         "ON_A_CPU or job.flags.get('transformer-impl') == 'local'": cpu or plain,

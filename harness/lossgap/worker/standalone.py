@@ -288,7 +288,7 @@ def pretrain(job: Any, store: Any) -> None:
             patches += on_a_cpu()
     if ON_A_CPU or job.flags.get("transformer-impl") == "local":
         patches += advice()  # for Megatron's plain layers
-    elif job.flags.get("no-gradient-accumulation-fusion") is False:
+    if not ON_A_CPU and not job.flags.get("no-gradient-accumulation-fusion", True):
         patches += fusion_in_te_layers_alone()
     if job.arguments:
         patches += argument_advice(job)

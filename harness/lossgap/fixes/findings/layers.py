@@ -9,6 +9,7 @@ from lossgap.patching import Around
 
 _QUICK_GEGLU = "megatron.core.fusions.fused_bias_geglu:weighted_bias_quick_geglu_impl"
 _ROW_PARALLEL = "megatron.core.tensor_parallel.layers:RowParallelLinear.forward"
+_POST_PROCESS = "megatron.core.models.common.utils:PostProcessNode.forward_impl"
 _STATIC_INPUTS = (
     "megatron.core.extensions.te_cuda_graphs:TECudaGraphMixin.get_layer_static_inputs",
     "megatron.core.transformer.module:GraphableMegatronModule.get_layer_static_inputs",
@@ -47,7 +48,21 @@ def return_copies_of_parameters(checkpoint: Callable[..., Any], function: Any) -
     return checkpoint(function=copying)
 
 
+def norm_after_a_dense_layer(finish: Callable[..., Any], node: Any, hidden_states: Any) -> Any:
+    decoder = node.model.decoder
+    dense = len(decoder.layers) and not hasattr(decoder.layers[-1].mlp, "router")
+    if dense and not node.model.config.mtp_num_layers:
+        return finish(hidden_states=decoder.final_layernorm(hidden_states))
+    return finish()
+
+
 FIXES = [
+    Fix(
+        name="expert-overlap-dense-last-layer",
+        upstream=UNREPORTED,
+        on=[Around(_POST_PROCESS, norm_after_a_dense_layer)],
+        proposed=True,
+    ),
     Fix(
         name="recompute-mlp-bias",
         upstream=UNREPORTED,

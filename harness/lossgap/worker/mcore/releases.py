@@ -54,7 +54,7 @@ def pretrain(
         advice.append(Around(start, lambda call: call(allow_no_cuda=True)))
     if job.flags.get("transformer-impl", "local" if device == "cpu" else None) == "local":
         advice += plain_layers.advice()
-    elif job.flags.get("no-gradient-accumulation-fusion") is False:
+    elif not job.flags.get("no-gradient-accumulation-fusion", True):
         advice += fusion_in_te_layers_alone()
     if exists(_MOE_LOG) and _says(lookup(_MOE_LOG), "if writer is not None: aux_losses"):
         # Until March 2025 the routers' losses were logged only if there was a TensorBoard writer.
