@@ -3,7 +3,7 @@
 # megatron.training reaches without Transformer Engine; `needs` says what the others lack on a CPU.
 format: 1
 bugs:
-  - {fix: 2e12e2cf71, upstream: "#6748", summary: The logged aux loss is averaged over too many layers with a repeated MTP layer}
+  - {fix: 2e12e2cf71, upstream: "#6748", scenario: repeated-mtp-aux-loss-log, summary: The logged aux loss is averaged over too many layers with a repeated MTP layer}
   - {fix: 32a03b77c5, upstream: "#5077", summary: A resharded distributed optimizer reads its state at the wrong offsets, needs: Transformer Engine or Apex}
   - {fix: 6183f9dbec, upstream: "#6099", summary: Muon's gradient norm miscounts expert biases, needs: Emerging-Optimizers}
   - {fix: cd4afffa64, upstream: "#5916", scenario: expert-gradient-group, summary: Expert gradients and their norm use the wrong group when ETP differs from TP}
@@ -35,14 +35,14 @@ bugs:
 # From a second list, of the fixes of 14 months, those that need no GPU.
 more_bugs:
   - {fix: 1ba0aa907e, upstream: "#4395", summary: The plain vision encoder has a causal mask}
-  - {fix: a01a6c5fe9, upstream: "#4015", summary: Zero gradients are counted in fp32}
+  - {fix: a01a6c5fe9, upstream: "#4015", scenario: zero-count, summary: Zero gradients are counted in fp32}
   - {fix: 08857d9f71, upstream: "#3504", scenario: fp32-residual-dtype, summary: Each layer casts the fp32 residual back to bf16}
   - {fix: 7952d7eff1, upstream: "#3158", scenario: sft-truncation, summary: A long pack and its positions are cut at opposite ends}
   - {fix: b2e93909f0, upstream: "#3024", summary: Muon sums the experts' gradient norm over the wrong group}
   - {fix: 409f9544c1, upstream: "#2465", scenario: checkpoint-args-router, summary: A checkpoint does not bring the router's flags}
-  - {fix: 08c377198b, upstream: "#2033", summary: The attention sink and the router's bias are not initialised}
+  - {fix: 08c377198b, upstream: "#2033", scenario: unset-attention-sink, summary: The attention sink and the router's bias are not initialised}
   - {fix: c94d58f326, upstream: "!4164", scenario: cached-loss-mask, summary: A padded sample changes the cached loss mask}
-  - {fix: 62f0a9737d, upstream: "!2800", summary: MLA scales its scores by the wrong YaRN constant}
+  - {fix: 62f0a9737d, upstream: "!2800", scenario: mla-yarn-scale, summary: MLA scales its scores by the wrong YaRN constant}
 
 # From that list too, those that need a GPU and that a job has shown.
 gpu_bugs:

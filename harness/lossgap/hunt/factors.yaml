@@ -455,6 +455,8 @@ excluded:
   - with: [linear-bias, recompute-modules]
     device: cuda
     reason: It hangs (recompute-mlp-bias), and on a GPU only the whole timeout tells.
+  - with: [learned-positions, linear-bias, qk-norm]
+    reason: The key norm's bias then cancels in the softmax, and its gradient is all rounding.
   - with: [packed, pipeline]
     without: [variable-lengths]
     reason: Packs differ in length, and the stages have to tell each other.
