@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 
 import pytest
 from harness_support import SUPPORT, lossgap
@@ -51,6 +52,14 @@ variations:
     attention: {flags: {recompute-granularity: selective}}
     everything:
       flags: {recompute-granularity: full, recompute-method: uniform, recompute-num-layers: 1}
+"""
+CRASHES_TWICE = """
+builtin: false
+job: {steps: 1, advice: ["hunt_faults:CRASH_WITH_PER_TOKEN_LOSS"]}
+variations:
+  weighting:
+    per-token: {flags: {calculate-per-token-loss: true}}
+    per-token-alone: {flags: {calculate-per-token-loss: true, micro-batch-size: 1}}
 """
 WRONG_EVERYWHERE = """
 builtin: false
@@ -238,6 +247,38 @@ def test_an_output_of_the_wrong_shape_is_megatrons_crash(lossgap_session, levels
     trials = Trials(lossgap_session, Space(factors, device="cpu", most_ranks=1), math.inf)
     outcome = trials.screen(frozenset(levels))
     assert (outcome.kind, outcome.comparison.failure.error) == ("crashed", "WrongShape")
+
+
+def test_a_crash_of_the_reference_alone_is_shrunk_to_the_references_levels(lossgap_session):
+    factors = load_factors()
+    factors.job = replace(factors.job, steps=1, advice=("hunt_faults:CRASH_WITHOUT_RECOMPUTE",))
+    factors.paths = (str(SUPPORT),)
+    space = Space(factors, device="cpu", most_ranks=1)
+    trials, case = Trials(lossgap_session, space, math.inf), {"tied", "qk-norm", "recompute-all"}
+    outcome = trials.screen(frozenset(case))
+    assert (outcome.kind, outcome.part) == ("crashed", {"tied", "qk-norm"})
+    event = Explainer(space, trials, width=1).explain(Entry(1, frozenset(case)), outcome)
+    assert event.finding.case == {"qk-norm"}
+
+
+def test_cases_that_crash_in_the_same_words_are_not_shrunk_side_by_side(lossgap_session, tmp_path):
+    (tmp_path / "own.yaml").write_text(CRASHES_TWICE)
+    factors = load_factors([tmp_path / "own.yaml"])
+    factors.paths = (str(SUPPORT),)
+    hunt = Hunt(lossgap_session, factors, seed=1, seconds=math.inf, most_ranks=1)
+    explain, busy, most = hunt.explainer.explain, set(), []
+
+    def watched(entry, outcome):
+        busy.add(entry)
+        time.sleep(1)
+        most.append(len(busy))
+        event = explain(entry, outcome)
+        busy.remove(entry)
+        return event
+
+    hunt.explainer.explain, hunt._shrinkers = watched, 2
+    list(hunt.run())
+    assert (most, len(hunt.findings)) == ([1, 1], 1)
 
 
 def test_an_error_in_one_case_is_reported_and_the_others_are_tried(tmp_path):

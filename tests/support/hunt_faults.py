@@ -101,3 +101,14 @@ ERROR_WITH_FULL_RECOMPUTE = Around(TRAIN_STEP, _break_lossgap)
 DOUBLED_OUTPUT = Around(
     "megatron.core.models.gpt:GPTModel.forward", lambda forward: forward().repeat_interleave(2, 1)
 )
+
+
+def _crash_without_recompute(train_step):
+    from megatron.training import get_args
+
+    if get_args().qk_layernorm and not get_args().recompute_granularity:
+        raise ArithmeticError("planted crash")
+    return train_step()
+
+
+CRASH_WITHOUT_RECOMPUTE = Around(TRAIN_STEP, _crash_without_recompute)

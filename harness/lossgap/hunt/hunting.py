@@ -151,7 +151,7 @@ class Hunt:
         shrinking: dict[Future[Event], Entry] = {}
         measuring: dict[Future[Dependence | None], str] = {}
         failed: list[tuple[Entry, Outcome]] = []
-        errors: dict[Entry, str] = {}
+        words: dict[Entry, str] = {}
         numbers = itertools.count(max((e.number for e in self._log.entries()), default=0) + 1)
         while True:
             # Failures come first: a pile of them at the end of the budget would tell nothing.
@@ -167,10 +167,10 @@ class Hunt:
                 screening[threads.submit(self.trials.examine, entry.case)] = entry
             for entry, outcome in [*failed]:
                 # Once the first case with an error is shrunk, one try may explain the next.
-                waits = outcome.error and outcome.error in map(errors.get, shrinking.values())
+                waits = outcome.error and outcome.error in map(words.get, shrinking.values())
                 if len(shrinking) < self._shrinkers and not waits:
                     failed.remove((entry, outcome))
-                    errors[entry] = outcome.error
+                    words[entry] = outcome.error
                     shrinking[threads.submit(self.explainer.explain, entry, outcome)] = entry
             for reason, case in self._unmeasured():
                 measure = partial(measure_dependence, self.trials, self.space, case, reason)
