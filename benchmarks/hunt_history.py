@@ -6,13 +6,11 @@ The hunt runs on each fix's parent, with the built-in factors and no hint. The b
 only if a confirmed finding holds on the fix.
 
 An old commit also has the bugs that were fixed later, and the whole hunt would spend most of its
-time on those. So it takes three shortcuts, none of which can point it to the bug:
+time on those. So it takes two shortcuts, neither of which can point it to the bug:
 
 - It avoids the known findings without trying them.
 - Where a case fails, it first tries the `suspects` of hunt_history.yaml, and the causes that it met
   on other commits. One that also fails on the fix is avoided from then on.
-- A case that differs on the fix too is dropped unshrunk, unless an earlier one differed in the
-  same kind of tensor. It still counts as a case, and its pairs as tried.
 
 With a higher `--cases`, a hunt that has missed its bug goes on.
 """
@@ -20,7 +18,6 @@ With a higher `--cases`, a hunt that has missed its bug goes on.
 import argparse
 import json
 import math
-import re
 import sys
 from collections import Counter
 from functools import partial
@@ -60,7 +57,6 @@ class OneBugOnly(Explainer):
     def __init__(self, hunt, on_the_fix, causes_file):
         super().__init__(hunt.space, hunt.trials, width=1)
         self.hunt, self.on_the_fix, self.causes_file = hunt, on_the_fix, causes_file
-        self.symptoms = set()
 
     def explain(self, entry, outcome):
         space, case = self.hunt.space, entry.case if outcome.part is None else outcome.part
@@ -76,12 +72,6 @@ class OneBugOnly(Explainer):
                     guilty.append(part)
         if guilty:
             return event(tuple(guilty))
-        if outcome.kind == "differed" and self.on_the_fix.screen_for(outcome, case).kind != "held":
-            symptom = outcome.oracle, re.sub(r"\d", "", outcome.comparison.first_tensor or "")
-            if symptom not in self.symptoms:
-                self.symptoms.add(symptom)
-                self.hunt.covered |= space.groups(entry.case, 3)
-                return event()
         shrunk = super().explain(entry, outcome)
         if shrunk.cause and not shrunk.finding and sorted(shrunk.cause) not in self.causes_met():
             causes = [*self.causes_met(), sorted(shrunk.cause)]

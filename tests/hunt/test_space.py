@@ -71,6 +71,16 @@ def test_a_level_with_many_conflicts_is_not_starved():
         assert sum(factor in within.factors_of(each) for each in cases) >= 5, factor
 
 
+def test_cases_grow_while_they_hold_and_shrink_while_they_fail():
+    drawing, sizes = Drawing(space(), 1), []
+    for held in (True, False, None):
+        sizes.append(len(drawing.case(0, set())))
+        for _ in range(8):
+            drawing.learn(frozenset(range(40)), held=held)
+    first, grown, shrunk = sizes
+    assert shrunk <= 11 < 14 <= first <= 17 < grown
+
+
 def test_the_groups_with_a_level_are_those_of_the_whole_case(some_cases):
     within = space()
     for each in some_cases:

@@ -14,10 +14,12 @@ _CANDIDATES = 6
 _LEAST_NEED = 0.02
 # Chance may shrink a need to this share of it.
 _CHANCE = 0.3
+# The levels that a case may have. These keep about three cases in ten failing, or fewer.
+_FIRST_SIZE, _LEAST_SIZE, _AFTER_A_FAILURE = 14, 8, 0.85
 
 
 class Drawing:
-    """A function of the seed, the groups that are covered and the combinations to avoid.
+    """A function of the seed, the outcomes so far and the combinations to avoid.
 
     A covering array made beforehand would not do. Most constraints are learnt only as the hunt
     goes, and cutting its rows down to them starves the levels that conflict with many others.
@@ -29,6 +31,14 @@ class Drawing:
         self.goals = [goal for goal in self._shuffled(1, 2) if self.within_reach(goal)]
         self._goals_of = Counter(chain(*self.goals))
         self._unreachable: set[Case] = set()
+        self._size: float = _FIRST_SIZE
+
+    def learn(self, case: Case, *, held: bool) -> None:
+        """A large case covers more. Where faults abound it has several, and is slow to shrink."""
+        if not held:
+            self._size = max(_LEAST_SIZE, self._size * _AFTER_A_FAILURE)
+        elif len(case) + 2 >= self._size:
+            self._size += 1
 
     def within_reach(self, goal: Case) -> bool:
         return self._least_case(goal) is not None
@@ -44,7 +54,7 @@ class Drawing:
             most, goals = 3, self._open(self._triples, covered, dice)
         left = Counter(chain(*(goal for goal in self.goals if goal not in covered)))
         needs = {name: left[name] / (self._goals_of[name] or 1) for name in space.levels}
-        growth = _Growth(space, covered, most)
+        growth = _Growth(space, covered, most, self._size)
         cases = []
         for goal in goals:
             levels = _neediest_first(needs, dice)
@@ -96,8 +106,8 @@ def _neediest_first(needs: dict[str, float], dice: random.Random) -> list[str]:
 class _Growth:
     """Adds to a case the levels with which it covers more groups of up to `most` levels."""
 
-    def __init__(self, space: Space, covered: set[Case], most: int) -> None:
-        self._space, self._covered, self._most = space, covered, most
+    def __init__(self, space: Space, covered: set[Case], most: int, size: float) -> None:
+        self._space, self._covered, self._most, self._size = space, covered, most, size
         self.gain = functools.cache(lambda case: space.groups(case, most) - covered)
 
     def favourites(self, levels: list[str]) -> Case:
@@ -112,6 +122,8 @@ class _Growth:
         """It goes on covering the `goal`, or keeps its `reference`."""
         space, favourites = self._space, self.favourites(levels)
         for level in levels:
+            if len(case) >= self._size:
+                break
             grown = None if level in case else space.adding(case, level, favourites)
             if not grown or reference not in (None, grown - space.varied(grown)):
                 continue

@@ -191,7 +191,9 @@ class Hunt:
                         yield self._settle(done.result())
                     else:
                         entry = screening.pop(done)
-                        if (outcome := done.result()).kind == "held":
+                        outcome = done.result()
+                        self.drawing.learn(entry.case, held=outcome.kind == "held")
+                        if outcome.kind == "held":
                             yield self._settle(Event(entry.number, entry.case, "held"))
                         else:
                             self.failing[entry.number] = entry.case
