@@ -14,8 +14,8 @@ _CANDIDATES = 6
 _LEAST_NEED = 0.02
 # Chance may shrink a need to this share of it.
 _CHANCE = 0.3
-# The levels that a case may have. These keep about three cases in ten failing, or fewer.
-_FIRST_SIZE, _LEAST_SIZE, _AFTER_A_FAILURE = 14, 8, 0.85
+# The levels that a case may have. These keep about four cases in ten failing, or fewer.
+_FIRST_SIZE, _LEAST_SIZE, _AFTER_A_FAILURE = 18, 8, 0.92
 
 
 class Drawing:
