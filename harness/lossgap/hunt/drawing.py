@@ -1,7 +1,6 @@
 """Which case to try next: grown greedily around a pair that is still to be covered."""
 
 import functools
-import math
 import random
 from collections import Counter
 from collections.abc import Sequence
@@ -10,6 +9,8 @@ from itertools import chain, combinations
 from lossgap.hunt.space import Case, Space
 
 _CANDIDATES = 6
+# What it takes to compare a new reference with transformers too.
+_RUNS_FOR_TRANSFORMERS = 2
 # A level's need is the share of its pairs that are left. This keeps the order random at 0.
 _LEAST_NEED = 0.02
 # Chance may shrink a need to this share of it.
@@ -68,8 +69,9 @@ class Drawing:
             cases.append(growth.filled(reference, levels, reference=reference))
 
         def worth(case: Case) -> float:
-            # The root leaves wide layouts a fair share: that is where the bugs are.
-            return len(growth.gain(case)) / math.sqrt(space.cost(case, references))
+            new = case - space.varied(case) not in references
+            cost = space.cost(case, references) + new * _RUNS_FOR_TRANSFORMERS
+            return len(growth.gain(case)) / cost
 
         return max(filter(growth.gain, cases), key=worth, default=None)
 

@@ -515,6 +515,9 @@ known:
     symptom: &halved {tensor: logged *load_balancing_loss, by_step: 1}
     reason: &empty A last stage without experts does not sum the logged loss (aux-loss-log-empty-stage).
   - {with: [load-balancing, log, pp2-loss-alone, tensor], symptom: *halved, reason: *empty}
+  - {with: [load-balancing, log, moe-alternating, pipeline, context], symptom: *halved, reason: *empty}
+  - {with: [load-balancing, log, moe-alternating, pipeline, tensor], symptom: *halved, reason: *empty}
+  - {with: [global-aux-loss, log, moe-alternating, pipeline, data], symptom: *halved, reason: *empty}
   - with: [experts, documents, tp2-sp, pipeline]
     shown_with: [load-balancing]
     symptom: {error: RuntimeError, text: must match the size}
