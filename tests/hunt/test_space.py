@@ -78,7 +78,8 @@ def test_cases_grow_while_they_hold_and_shrink_while_they_fail():
         for _ in range(8):
             drawing.learn(frozenset(range(40)), held=held)
     first, grown, shrunk = sizes
-    assert shrunk < 18 <= first <= 21 and grown > first
+    assert shrunk < 18 <= first <= 21
+    assert grown > first
 
 
 def test_the_groups_with_a_level_are_those_of_the_whole_case(some_cases):
