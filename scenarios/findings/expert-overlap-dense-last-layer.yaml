@@ -11,7 +11,7 @@ job:
     overlap-moe-expert-parallel-comm: true
 reference:
   flags: {overlap-moe-expert-parallel-comm: null}
-symptom: {tensor: lm loss, by_step: 1}
+symptom: {tensor: grad/decoder.final_layernorm.weight, by_step: 1, also: [lm loss]}
 known_failures:
   - reason: The final norm is skipped.
     releases: ">=0.21"

@@ -467,10 +467,10 @@ excluded:
     reason: Without Transformer Engine or Apex, the distributed optimizer cannot load its state.
   - with: [resume-resharded, expert-parallel]
     device: cpu
-    reason: Without Transformer Engine or Apex, the experts' optimizer cannot join the dense one.
+    reason: The experts' optimizer cannot join the dense one (resume-without-expert-groups).
   - with: [resume-resharded, expert-tensor]
     device: cpu
-    reason: Without Transformer Engine or Apex, the experts' optimizer cannot join the dense one.
+    reason: The experts' optimizer cannot join the dense one (resume-without-expert-groups).
 
 # Any other error is a finding.
 refusals:
