@@ -536,7 +536,7 @@ known:
     reason: Recomputing reorders the running counts (global-aux-loss-repeated-mtp-recompute).
   - with: [te-cudagraph]
     without: [precision]
-    symptom: {tensor: "*"}
+    symptom: {tensor: "grad/*"}
     reason: The graph's static input is bf16 in an fp32 job (te-cudagraph-fp32).
   - with: [muon, optimizer]
     without: [precision]
