@@ -20,7 +20,6 @@ import json
 import math
 import sys
 from collections import Counter
-from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -44,8 +43,7 @@ HISTORY = read_mapping(HERE / "hunt_history.yaml")
 class HastyHunt(Hunt):
     def _check_known(self):
         for known in self.space.factors.known:
-            layout = known.oracle == "layout"
-            (self.space.excluded if layout else self.trials.unlike_transformers).append(known)
+            self._leave_out(known)
 
     def _unmeasured(self):
         return ()
@@ -56,11 +54,10 @@ class OneBugOnly(Explainer):
 
     def __init__(self, hunt, on_the_fix, causes_file):
         super().__init__(hunt.space, hunt.trials, width=1)
-        self.hunt, self.on_the_fix, self.causes_file = hunt, on_the_fix, causes_file
+        self.space, self.on_the_fix, self.causes_file = hunt.space, on_the_fix, causes_file
 
     def explain(self, entry, outcome):
-        space, case = self.hunt.space, entry.case if outcome.part is None else outcome.part
-        event = partial(Event, entry.number, entry.case, outcome.kind, oracle=outcome.oracle)
+        space, case = self.space, outcome.failing_part(entry.case)
         guilty = []
         for names in (*HISTORY["suspects"], *self.causes_met()):
             levels = [set(space.factors.named(name)) for name in names]
@@ -71,7 +68,7 @@ class OneBugOnly(Explainer):
                         space.avoided += map(frozenset, product(*levels))
                     guilty.append(part)
         if guilty:
-            return event(tuple(guilty))
+            return Event(entry.number, entry.case, outcome.kind, (*guilty,), oracle=outcome.oracle)
         shrunk = super().explain(entry, outcome)
         if shrunk.cause and not shrunk.finding and sorted(shrunk.cause) not in self.causes_met():
             causes = [*self.causes_met(), sorted(shrunk.cause)]

@@ -51,7 +51,7 @@ class Explainer:
             Event, entry.number, entry.case, outcome.kind, oracle=outcome.oracle
         )
         ask = Asker(fails, self._trials.each, self._width)
-        case = entry.case if outcome.part is None else outcome.part
+        case = outcome.failing_part(entry.case)
         if outcome.kind == "refused":
             guesses = [*self._at_these_levels([*self.refused], case), self._named_in(outcome, case)]
             cause = causes[-1] if causes else shrink(self._space, case, ask, guesses)

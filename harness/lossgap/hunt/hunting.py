@@ -128,8 +128,11 @@ class Hunt:
         tries = [(each, case) for each in known if (case := space.plainest_case(each))]
         self.known = [*itertools.compress(tries, self.session.each(lambda t: shows(*t), tries))]
         for each, _ in self.known:
-            left_out = self.trials.unlike_transformers
-            (space.excluded if each.oracle == "layout" else left_out).append(each)
+            self._leave_out(each)
+
+    def _leave_out(self, known: Known) -> None:
+        by_layout = known.oracle == "layout"
+        (self.space.excluded if by_layout else self.trials.unlike_transformers).append(known)
 
     def _replay(self, most_cases: int | None) -> Generator[Event, None, list[Entry]]:
         """What the log has settled; returns the cases that it has not."""

@@ -46,6 +46,9 @@ class Outcome(Struct, kw_only=True):
     # Where only some of the case's levels were in the job that failed.
     part: Case | None = None
 
+    def failing_part(self, case: Case) -> Case:
+        return case if self.part is None else self.part
+
     @property
     def is_doubtful(self) -> bool:
         return self.comparison is not None and self.comparison.verdict is Verdict.INCONCLUSIVE
@@ -117,7 +120,7 @@ class Trials:
         crash = failure.comparison and failure.comparison.failure
         hangs = bool(crash and crash.error == HUNG)
         steps, oracle = failure.steps, failure.oracle
-        alone = failure.kind in ("crashed", "refused") and not failure.is_race
+        alone = failure.kind in ("crashed", "refused")
         return self.screen(
             case, steps, oracle, runs, replay=failure.is_race, hangs=hangs, alone=alone
         )
