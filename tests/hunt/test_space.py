@@ -1,6 +1,7 @@
 """The parts of the hunt that need no Megatron: factors, drawing, shrinking and scenario files."""
 
 import itertools
+from collections import Counter
 
 import hypothesis
 import pytest
@@ -66,9 +67,22 @@ def test_drawing_ends_with_every_pair_and_then_every_triple_covered_by_allowed_c
 
 def test_a_level_with_many_conflicts_is_not_starved():
     within = space()
-    cases = drawn(within, 3, 24)[2]
+    cases = [each for seed in (1, 2, 3) for each in drawn(within, seed, 24)[2]]
     for factor in ("mtp-layers", "loss-weighting", "documents"):
-        assert sum(factor in within.factors_of(each) for each in cases) >= 5, factor
+        assert sum(factor in within.factors_of(each) for each in cases) >= 15, factor
+
+
+def test_the_factors_of_known_findings_are_drawn_more_often(tmp_path):
+    names = [f"f{n}" for n in range(40)]
+    levels = ", ".join(f"{name}: {{{name}-on: {{env: {{{name}: x}}}}}}" for name in names)
+    factors = own_factors(
+        tmp_path,
+        f"format: 1\nbuiltin: false\nvariations: {{{levels}}}\n"
+        "known: [{with: [f7, f9], symptom: {tensor: lm loss}, reason: A bug.}]\n",
+    )
+    within = Space(factors, device="cpu", most_ranks=1)
+    counts = Counter(level for seed in range(30) for level in drawn(within, seed, 1)[2][0])
+    assert {name for name, _ in counts.most_common(2)} == {"f7-on", "f9-on"}
 
 
 def test_cases_grow_while_they_hold_and_shrink_while_they_fail():
@@ -138,6 +152,15 @@ def test_a_cause_seen_at_two_levels_of_a_factor_is_avoided_at_all():
     within.avoid(case("tied recompute-block"))
     assert not within.allows(case("tied recompute-modules"))
     assert within.allows(case("recompute-modules"))
+
+
+def test_a_cause_at_two_special_levels_says_nothing_of_the_plainest():
+    within = space()
+    within.avoid(case("deep mbs1 pp2-interleaved"))
+    within.avoid(case("deep mbs1 pp2-interleaved-uneven"))
+    assert not within.allows(case("deep mbs1 pp2-interleaved-uneven"))
+    assert within.allows(case("deep mbs1 pp2"))
+    assert within.allows(case("deep mbs1 pp2-interleaved-loss-alone"))
 
 
 @hypothesis.settings(max_examples=40)

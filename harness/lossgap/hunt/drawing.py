@@ -1,11 +1,13 @@
 """Which case to try next: grown greedily around a pair that is still to be covered."""
 
 import functools
+import math
 import random
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain, combinations
 
+from lossgap.hunt.factors import Factors
 from lossgap.hunt.space import Case, Space
 
 _CANDIDATES = 6
@@ -13,6 +15,8 @@ _CANDIDATES = 6
 _RUNS_FOR_TRANSFORMERS = 2
 # A level's need is the share of its pairs that are left. This keeps the order random at 0.
 _LEAST_NEED = 0.02
+# Bugs cluster. This is added to the need of the factor that most known findings have.
+_PRONE_TO_BUGS = 0.5
 # Chance may shrink a need to this share of it.
 _CHANCE = 0.3
 # The levels that a case may have. These keep about four cases in ten failing, or fewer.
@@ -31,6 +35,7 @@ class Drawing:
         # Every pair, and lone variation, that some case could vouch for.
         self.goals = [goal for goal in self._shuffled(1, 2) if self.within_reach(goal)]
         self._goals_of = Counter(chain(*self.goals))
+        self._proneness = _proneness(space.factors)
         self._unreachable: set[Case] = set()
         self._size: float = _FIRST_SIZE
 
@@ -54,7 +59,10 @@ class Drawing:
         if not goals:
             most, goals = 3, self._open(self._triples, covered, dice)
         left = Counter(chain(*(goal for goal in self.goals if goal not in covered)))
-        needs = {name: left[name] / (self._goals_of[name] or 1) for name in space.levels}
+        needs = {
+            name: left[name] / (self._goals_of[name] or 1) + _PRONE_TO_BUGS * self._proneness[name]
+            for name in space.levels
+        }
         growth = _Growth(space, covered, most, self._size)
         cases = []
         for goal in goals:
@@ -101,15 +109,26 @@ class Drawing:
         return case if case and goal in self._space.groups(case, len(goal)) else None
 
 
+def _proneness(factors: Factors) -> dict[str, float]:
+    """For each level, from 0 to 1: how many of the known findings have its factor."""
+    factor_of = factors.factor_of
+    findings = {
+        each.reason: {factor_of.get(name, name) for name in each.having} for each in factors.known
+    }
+    counts = Counter(chain(*findings.values()))
+    most = max(counts.values(), default=1)
+    return {level: math.sqrt(counts[factor] / most) for level, factor in factor_of.items()}
+
+
 def _neediest_first(needs: dict[str, float], dice: random.Random) -> list[str]:
     return sorted(needs, key=lambda name: -(needs[name] + _LEAST_NEED) * dice.uniform(_CHANCE, 1))
 
 
 class _Growth:
-    """Adds to a case the levels with which it covers more groups of up to `most` levels."""
+    """Adds levels to a case while it covers more. Its `gain` is in groups of up to `most`."""
 
     def __init__(self, space: Space, covered: set[Case], most: int, size: float) -> None:
-        self._space, self._covered, self._most, self._size = space, covered, most, size
+        self._space, self._covered, self._size = space, covered, size
         self.gain = functools.cache(lambda case: space.groups(case, most) - covered)
 
     def favourites(self, levels: list[str]) -> Case:
@@ -130,8 +149,8 @@ class _Growth:
             if not grown or reference not in (None, grown - space.varied(grown)):
                 continue
             if space.vouches_for_all_of(case, grown):
-                added = space.groups_with(grown, level, self._most)
-                better = not self._covered.issuperset(added)
+                # Most bugs take three or four levels, so a new triple is reason enough.
+                better = not self._covered.issuperset(space.groups_with(grown, level, 3))
             else:
                 # A model such as dropout undoes variations.
                 better = len(self.gain(grown)) > len(self.gain(case))

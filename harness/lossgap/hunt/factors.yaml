@@ -23,6 +23,7 @@ aliases:
 models:
   depth:
     deep: {flags: {num-layers: 4}}
+    deeper: {flags: {num-layers: 8}}
   length:
     # Graphs are captured only after some eager steps.
     long: {steps: 6, needs: [cuda]}
@@ -96,7 +97,7 @@ models:
               linear-num-value-heads: 4, gdn-kernel-backend: torch}
     mamba:
       needs: [transformer-engine, mamba-ssm]
-      without: &not-hybrid [deep, mla, mtp-layers, moe-alternating, pp2-loss-alone, packed,
+      without: &not-hybrid [depth, mla, mtp-layers, moe-alternating, pp2-loss-alone, packed,
                             expert-overlap, fp8]
       flags: {hybrid-layer-pattern: "M*M-", num-layers: null, mamba-state-dim: 16,
               mamba-head-dim: 16, mamba-num-groups: 2, disable-mamba-mem-eff-path: true}
@@ -191,7 +192,7 @@ variations:
       flags: {pipeline-model-parallel-size: 2, num-virtual-stages-per-pipeline-rank: 2,
               decoder-last-pipeline-num-layers: 2}
     pp2-loss-alone:
-      without: [deep, mtp-layers]
+      without: [depth, mtp-layers]
       flags: {pipeline-model-parallel-size: 2, pipeline-model-parallel-layout: Ett|L}
     pp2-interleaved-loss-alone:
       with: [deep, mbs1]
@@ -202,9 +203,16 @@ variations:
       with: [deep]
       without: [expert-overlap]
       flags: {pipeline-model-parallel-size: 3, decoder-first-pipeline-num-layers: 2}
+    # Only with three stages may an interleaved pipeline wait for each of its messages.
+    pp3-interleaved-blocking:
+      with: [deeper, mbs1]
+      without: [expert-overlap, p2p]
+      flags: {pipeline-model-parallel-size: 3, num-virtual-stages-per-pipeline-rank: 2,
+              decoder-last-pipeline-num-layers: 4, no-overlap-p2p-communication: true,
+              microbatch-group-size-per-virtual-pipeline-stage: 4}
     pp2-mtp-alone:
       with: [mtp, mbs1]
-      without: [deep]
+      without: [depth]
       flags: {pipeline-model-parallel-size: 2, pipeline-model-parallel-layout: Et|t|m|L}
   data:
     dp2: {replicas: 2}

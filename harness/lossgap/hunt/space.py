@@ -168,11 +168,14 @@ class Space:
         return frozenset(self.factors.factor_of[name] for name in case)
 
     def avoid(self, cause: Case) -> None:
-        """Where a cause comes back with another level of a factor, avoid all that factor's."""
+        """Where a cause has a factor's plainest level and another, avoid all that factor's."""
         alike = [case for case in self.avoided if self.factors_of(case) == self.factors_of(cause)]
-        settled = cause.intersection(*alike)
+        settled, seen = cause.intersection(*alike), cause.union(*alike)
         options = (
-            [name] if name in settled else self.siblings(name) for name in self.ordered(cause)
+            self.siblings(name)
+            if name not in settled and self.siblings(name)[0] in seen
+            else [name]
+            for name in self.ordered(cause)
         )
         self.avoided += [case for case in map(frozenset, product(*options)) if case not in alike]
 
