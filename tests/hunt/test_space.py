@@ -81,7 +81,7 @@ def test_the_factors_of_known_findings_are_drawn_more_often(tmp_path):
         "known: [{with: [f7, f9], symptom: {tensor: lm loss}, reason: A bug.}]\n",
     )
     within = Space(factors, device="cpu", most_ranks=1)
-    counts = Counter(level for seed in range(30) for level in drawn(within, seed, 1)[2][0])
+    counts = Counter(level for seed in range(100) for level in drawn(within, seed, 1)[2][0])
     assert {name for name, _ in counts.most_common(2)} == {"f7-on", "f9-on"}
 
 

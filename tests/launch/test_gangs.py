@@ -38,6 +38,15 @@ OVERLAPPED = vary(
         ("use-distributed-optimizer", "overlap-grad-reduce", "overlap-param-gather"), True
     ),
 )
+SHARDED = vary(
+    _MOE,
+    flags={
+        "use-megatron-fsdp": True,
+        "use-distributed-optimizer": True,
+        "ckpt-format": "fsdp_dtensor",
+        "data-parallel-sharding-strategy": "optim_grads_params",
+    },
+)
 
 
 def execute(session, function, ranks=1, reuse=True, env=None):
@@ -143,6 +152,11 @@ def test_which_jobs_take_the_shortcuts(flags, reuses, staged):
     assert (shortcuts(True), shortcuts(False)) == ((reuses, staged), (False, False))
 
 
+def test_a_fresh_quick_run_has_new_ranks_and_is_still_staged():
+    task = training_task(Run(SPLIT, quick=True, fresh=True), shared_gpu=True)
+    assert (task.reuse_ranks, task.arguments["request"]["staged"]) == (False, True)
+
+
 def staged_steps(session, job):
     task = training_task(Run(job, quick=True, paths=(str(SUPPORT),)), shared_gpu=True)
     result = session.execute(task, "staged")
@@ -150,7 +164,7 @@ def staged_steps(session, job):
     return result.steps
 
 
-@pytest.mark.parametrize("job", [SPLIT, OTHER, PIPELINED, OVERLAPPED])
+@pytest.mark.parametrize("job", [SPLIT, OTHER, PIPELINED, OVERLAPPED, SHARDED])
 def test_collectives_through_the_host_change_no_bit(lossgap_session, job):
     assert staged_steps(lossgap_session, job) == train(lossgap_session, Run(job)).steps
 
@@ -168,3 +182,21 @@ def test_every_kind_of_collective_is_staged_and_arrives_only_when_waited_for(los
         "all to all": [[2, 2], [1, 2]],
         "receive": [[2, 2], [1, 1]],
     }
+
+
+@pytest.mark.gpu
+def test_side_streams_through_the_host_change_no_bit(lossgap_gpu_session):
+    session = lossgap_gpu_session
+    staged, usual = session.together(
+        lambda: staged_steps(session, SHARDED), lambda: train(session, Run(SHARDED)).steps
+    )
+    assert staged == usual
+
+
+@pytest.mark.gpu
+def test_a_missing_wait_for_a_side_stream_shows(lossgap_gpu_session):
+    env = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}
+    task = Task(call="staged_calls:on_a_side_stream", paths=(str(SUPPORT),), ranks=2, env=env)
+    result = lossgap_gpu_session.execute(task, "side stream")
+    assert not result.failure, result.failure.details
+    assert result.reports[0].value == [[1, 1], [2, 2]]

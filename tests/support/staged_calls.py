@@ -34,3 +34,20 @@ def arrivals():
             work.wait()
             seen[name] = [before, tensor.tolist()]
     return seen
+
+
+def on_a_side_stream():
+    """What the main stream reads of a sum without waiting for the side stream, and with."""
+    start_model_parallel()
+    side, seen = torch.cuda.Stream(), []
+    with staged_collectives(graphed=False):
+        # The first round loads the kernels, which takes longer than the lag.
+        for waits in (True, False, True):
+            tensor, read = torch.ones(2, device="cuda"), torch.zeros(2, device="cuda")
+            torch.cuda.synchronize()
+            with torch.cuda.stream(side):
+                distributed.all_reduce(tensor)
+            if waits:
+                torch.cuda.current_stream().wait_stream(side)
+            seen.append(read.copy_(tensor).tolist())
+    return seen[1:]

@@ -60,7 +60,7 @@ class Explainer:
         if not causes[1:] and (repeat := self._as_a_repeat(case, outcome, causes)):
             return event((repeat[0],), repeat[1])
         if not causes:
-            if self._trials.screen_for(outcome, case, "usual").kind == "held":
+            if self._trials.screen_for(outcome, case, "fresh").kind == "held":
                 # An earlier job left something in the ranks, or a race went the other way.
                 self.dismissed.append(entry.case)
                 return event()

@@ -457,6 +457,8 @@ excluded:
   - {with: [fsdp-v2, fused-wgrad], reason: *refused}
   - {with: [gated-delta-net, activation, fused-loss], reason: *refused}
   - {with: [sgd, optimizer-state], reason: *refused}
+  - {with: [long], without: [graphs], reason: Only graphs are worth the time of more steps.}
+  - {with: [gated-delta-net, mtp-layers], reason: *refused}
   - with: [experts, linear-bias]
     device: cuda
     reason: Transformer Engine's experts refuse a bias unless a fusion is off, which the reference has.

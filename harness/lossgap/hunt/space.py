@@ -158,11 +158,13 @@ class Space:
         replicas = max((level.replicas for level in levels), default=1)
         return pp * math.lcm(tp * cp * replicas, sizes.get("etp", tp) * ep)
 
-    def cost(self, case: Case, trained: Container[Case] = ()) -> int:
-        """The processes that the case starts; its reference's too, unless that is `trained`."""
+    def cost(self, case: Case, trained: Container[Case] = ()) -> float:
+        """The ranks that the case starts, by its length; its reference's too, unless `trained`."""
         reference = case - self.varied(case)
-        launches = 2 if any(self.factors.levels[name].resume for name in case) else 1
-        return launches * self.ranks(case) + self.ranks(reference) * (reference not in trained)
+        levels, usual = [self.factors.levels[name] for name in case], self.factors.job.steps
+        launches = 2 if any(level.resume for level in levels) else 1
+        ranks = launches * self.ranks(case) + self.ranks(reference) * (reference not in trained)
+        return ranks * max((level.steps for level in levels if level.steps), default=usual) / usual
 
     def factors_of(self, case: Case) -> frozenset[str]:
         return frozenset(self.factors.factor_of[name] for name in case)

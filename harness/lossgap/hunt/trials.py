@@ -29,7 +29,7 @@ from lossgap.verdicts.tensors.demands import Demands
 
 Kind = Literal["held", "refused", "differed", "crashed"]
 # Only the last measures the noise.
-Runs = Literal["quick", "usual", "confirming"]
+Runs = Literal["quick", "fresh", "confirming"]
 _SHARE_OF_THE_TIMEOUT = 0.1
 
 
@@ -179,7 +179,8 @@ class Trials:
 
     def _judge(self, job: Job, reference: Job, runs: Runs, replay: bool) -> Outcome:
         paths, confirming = self._space.factors.paths, runs == "confirming"
-        run = partial(Run, repeat=int(confirming), quick=runs == "quick", paths=paths)
+        quick, fresh = not confirming, runs == "fresh"
+        run = partial(Run, repeat=int(confirming), quick=quick, fresh=fresh, paths=paths)
         demands = demands_of(job) if replay else Demands(invariants={"replay": False})
         sides = [
             Side(self._session, run(job, demands=demands), "case"),

@@ -55,6 +55,12 @@ class Run:
     # For screening: the ranks of earlier jobs, and on a shared GPU collectives through the host.
     # Only a sum over three or more ranks should change, but confirm a failure without it.
     quick: bool = False
+    # New processes even for a quick run.
+    fresh: bool = False
+
+    @property
+    def reuses_ranks(self) -> bool:
+        return self.quick and not self.fresh
 
 
 def train(session: Session, run: Run, label: str = "job") -> Trace:
@@ -72,7 +78,7 @@ def execute_run(session: Session, run: Run, label: str) -> TaskResult:
 def training_task(run: Run, *, shared_gpu: bool = False) -> Task:
     """For a job that resumes, the half that saves and then the half that loads."""
     if run.job.engine == "transformers":
-        return replace(reference_task(run.job), reuse_ranks=run.quick)
+        return replace(reference_task(run.job), reuse_ranks=run.reuses_ranks)
     job, resume = replace(run.job, resume=None), run.job.resume
     request = TrainRequest(
         job=job,
@@ -109,7 +115,7 @@ def _task(run: Run, request: TrainRequest) -> Task:
         repeat=run.repeat,
         # The store neither keeps a job's own folders, nor sees what is added to them.
         reusable=not job.flags.keys() & _FOLDER_FLAGS,
-        reuse_ranks=run.quick and "distributed-backend" not in job.flags,
+        reuse_ranks=run.reuses_ranks and "distributed-backend" not in job.flags,
     )
 
 

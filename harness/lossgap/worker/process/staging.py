@@ -13,7 +13,6 @@ from unittest import mock
 import torch
 from torch.distributed import PrefixStore, ProcessGroup, ProcessGroupGloo, ReduceOp
 
-from lossgap.patching import Around
 from lossgap.worker.cpu.redirect import with_uneven_shares
 
 # The methods of a group, as various releases of torch name them. Each fills its first argument.
@@ -31,6 +30,8 @@ _REDUCTIONS = [ReduceOp.SUM, ReduceOp.MAX, ReduceOp.MIN]
 _REDUCTIONS += [ReduceOp.AVG] if torch.__version__ >= "2.11" else []
 # A layer's graph may hold collectives of these groups, and NCCL cannot start within a capture.
 _WITHIN_LAYERS = ("TENSOR", "CONTEXT", "EXPERT_MODEL", "GTP")
+# About two milliseconds, in which Python launches some hundred kernels.
+_LAG_CYCLES = 3_000_000
 
 
 @contextmanager
@@ -43,41 +44,43 @@ def staged_collectives(*, graphed: bool) -> Iterator[None]:
                 patches.enter_context(mock.patch.object(ProcessGroup, name, staging.method(name)))
         patches.enter_context(mock.patch.object(ProcessGroup, "barrier", _barrier))
         patches.enter_context(mock.patch.multiple(torch.distributed, **replacements))
-        step = Around("megatron.training.training:train_step", staging.step)
-        patches.enter_context(step.applied())
         yield
 
 
 class _Work:
     """The result reaches the device only once it is waited for, so a missing wait shows."""
 
-    def __init__(self, work: Any, copies: list[tuple[Any, Any]]) -> None:
-        self._work, self._copies = work, copies
+    def __init__(self, work: Any, copies: list[tuple[Any, Any]], graphed: bool) -> None:
+        self._work, self._copies, self._graphed = work, copies, graphed
+        self._arrived: Any = None
 
     def wait(self, *_: Any) -> bool:
         if work := self._work:
             self._work = None
             work.wait()
-            for tensor, copy in self._copies:
-                tensor.copy_(copy, non_blocking=True)
+            self._deliver()
+        elif self._arrived:
+            torch.cuda.current_stream().wait_event(self._arrived)
         return True
 
     is_completed = wait
+
+    def _deliver(self) -> None:
+        stream, copies = torch.cuda.current_stream(), self._copies
+        # A capture changes the stream for good, and cannot wait for an earlier event.
+        if not self._graphed and stream.cuda_stream != torch.cuda.default_stream().cuda_stream:
+            # It arrives late on a side stream, so that a missing wait for that stream shows too.
+            copies = [(tensor, copy.to(tensor.device)) for tensor, copy in copies]
+            torch.cuda._sleep(_LAG_CYCLES)
+        for tensor, copy in copies:
+            tensor.copy_(copy, non_blocking=True)
+        self._arrived = None if self._graphed else stream.record_event()
 
 
 class _Staging:
     def __init__(self, graphed: bool) -> None:
         self._graphed = graphed
-        # Within a step, the stream on which it began.
-        self._stream: int | None = None
         self._last: dict[str, _Work] = {}
-
-    def step(self, train_step: Callable[[], Any]) -> Any:
-        self._stream = torch.cuda.current_stream().cuda_stream
-        try:
-            return train_step()
-        finally:
-            self._stream = None
 
     def method(self, name: str) -> Callable[..., Any]:
         usual = getattr(ProcessGroup, name)
@@ -88,27 +91,20 @@ class _Staging:
             if not paired and (earlier := self._last.pop(group.group_name, None)):
                 earlier.wait()
             tensors = _tensors_in([first, *rest])
-            if not (_suits_gloo(tensors, [*rest, *options.values()]) and self._free(group, paired)):
+            captured = self._graphed and any(word in group.group_desc for word in _WITHIN_LAYERS)
+            if captured or not _suits_gloo(tensors, [*rest, *options.values()]):
                 return usual(group, first, *rest, **options)
             read = name in (*_IN_PLACE, "send")
             filled = _mapped(_on_host if read else _empty_on_host, first)
             work = usual(_twin(group), filled, *_mapped(_on_host, [*rest]), **options)
             # Like NCCL, it writes to the memory that the tensor has now, and unknown to autograd.
             targets = [] if name == "send" else [each.data for each in _tensors_in(first)]
-            staged = _Work(work, [*zip(targets, _tensors_in(filled), strict=False)])
+            staged = _Work(work, [*zip(targets, _tensors_in(filled), strict=False)], self._graphed)
             if not paired:
                 self._last[group.group_name] = staged
             return staged
 
         return call
-
-    def _free(self, group: Any, paired: bool) -> bool:
-        """On another stream, the timing of a collective is part of what is tested."""
-        if self._graphed:
-            # A capture changes the stream for good, and only on the stages that have graphs.
-            return not any(word in group.group_desc for word in _WITHIN_LAYERS)
-        # A sender cannot know the receiver's stream.
-        return paired or self._stream in (None, torch.cuda.current_stream().cuda_stream)
 
 
 @functools.cache
