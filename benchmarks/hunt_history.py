@@ -6,11 +6,12 @@ The hunt runs on each fix's parent, with the built-in factors and no hint. The b
 only if a confirmed finding holds on the fix.
 
 An old commit also has the bugs that were fixed later, and the whole hunt would spend most of its
-time on those. So it takes two shortcuts, neither of which can point it to the bug:
+time on those. So it takes shortcuts, none of which can point it to the bug:
 
 - It avoids the known findings without trying them.
-- Where a case fails, it first tries the `suspects` of hunt_history.yaml, and the causes that it met
-  on other commits. One that also fails on the fix is avoided from then on.
+- It avoids the faults that it met on commits that have the fix, as these cannot be the bug. So the
+  newest bug goes first.
+- Where a case fails, it first tries the faults that it met elsewhere.
 
 With a higher `--cases`, a hunt that has missed its bug goes on.
 """
@@ -20,7 +21,7 @@ import json
 import math
 import sys
 from collections import Counter
-from itertools import product
+from itertools import compress
 from pathlib import Path
 
 import msgspec
@@ -34,13 +35,54 @@ from lossgap.jobs.yamlfile import read_mapping
 from lossgap.launch.session import Session
 from lossgap.report import hunt_files, hunt_text
 from lossgap.report.tables import table_text
+from lossgap.targets.commits import git
 from lossgap.targets.resolving import resolve_target
 
 HERE = Path(__file__).resolve().parent
 HISTORY = read_mapping(HERE / "hunt_history.yaml")
 
 
+class OtherFaults:
+    """The causes that failed, by commit. Several commands may share the folder."""
+
+    def __init__(self, options, fix):
+        self.folder, self.repository, self.fix = options.out / "faults", options.repository, fix
+
+    def add(self, causes, commit=None):
+        commit = commit or self.fix
+        causes = dict.fromkeys([*self.on(commit), *causes])
+        write_atomically(self.folder / commit, json.dumps([sorted(cause) for cause in causes]))
+
+    def on(self, commit):
+        file = self.folder / commit
+        return [*map(frozenset, json.loads(file.read_text()))] if file.exists() else []
+
+    def anywhere(self):
+        return {cause for commit in self._commits() for cause in self.on(commit)}
+
+    def beside_the_fix(self):
+        later = (commit for commit in self._commits() if self._has_the_fix(commit))
+        return [*dict.fromkeys(cause for commit in later for cause in self.on(commit))]
+
+    def _commits(self):
+        return sorted(file.name for file in self.folder.glob("[!.]*"))
+
+    def _has_the_fix(self, commit):
+        return not git(Path(self.repository), "rev-list", "-1", self.fix, f"^{commit}")
+
+
 class HastyHunt(Hunt):
+    def prepare(self, on_the_fix, faults):
+        self.explainer = OneBugOnly(self, on_the_fix, faults)
+        usable = [cause for cause in faults.beside_the_fix() if cause <= {*self.space.levels}]
+        # A small cause rules out many cases, and its fault may be younger than this commit.
+        small = [cause for cause in usable if len(cause) <= 2]
+        holding = on_the_fix.each(lambda cause: on_the_fix.examine(cause).kind == "held", small)
+        healthy = {*compress(small, holding)}
+        for cause in usable:
+            if cause not in healthy:
+                self.space.avoid(cause)
+
     def _check_known(self):
         for known in self.space.factors.known:
             self._leave_out(known)
@@ -52,31 +94,26 @@ class HastyHunt(Hunt):
 class OneBugOnly(Explainer):
     """Spends as little as it can on whatever still fails on the fix."""
 
-    def __init__(self, hunt, on_the_fix, causes_file):
+    def __init__(self, hunt, on_the_fix, faults):
         super().__init__(hunt.space, hunt.trials, width=1)
-        self.space, self.on_the_fix, self.causes_file = hunt.space, on_the_fix, causes_file
+        self.on_the_fix, self.faults = on_the_fix, faults
 
     def explain(self, entry, outcome):
-        space, case = self.space, outcome.failing_part(entry.case)
-        guilty = []
-        for names in (*HISTORY["suspects"], *self.causes_met()):
-            levels = [set(space.factors.named(name)) for name in names]
-            if all(case & options for options in levels):
-                part = space.supplied_from(case, case & set().union(*levels))
-                if self.on_the_fix.screen_for(outcome, part).kind != "held":
-                    if outcome.oracle == "layout":
-                        space.avoided += map(frozenset, product(*levels))
-                    guilty.append(part)
-        if guilty:
-            return Event(entry.number, entry.case, outcome.kind, (*guilty,), oracle=outcome.oracle)
-        shrunk = super().explain(entry, outcome)
-        if shrunk.cause and not shrunk.finding and sorted(shrunk.cause) not in self.causes_met():
-            causes = [*self.causes_met(), sorted(shrunk.cause)]
-            write_atomically(self.causes_file, json.dumps(causes))
-        return shrunk
+        case = outcome.failing_part(entry.case)
 
-    def causes_met(self):
-        return json.loads(self.causes_file.read_text()) if self.causes_file.exists() else []
+        def fails_on_the_fix(part):
+            return self.on_the_fix.screen_for(outcome, part).kind != "held"
+
+        for cause in sorted(self.faults.anywhere(), key=lambda cause: (len(cause), sorted(cause))):
+            if cause <= case and fails_on_the_fix(cause):
+                self.faults.add([cause])
+                return Event(
+                    entry.number, entry.case, outcome.kind, (cause,), oracle=outcome.oracle
+                )
+        event = super().explain(entry, outcome)
+        if event.cause and not event.finding and fails_on_the_fix(event.cause):
+            self.faults.add(event.causes)
+        return event
 
     def confirmed(self, cause, outcome, number):
         fixed = self.on_the_fix.screen(cause, oracle=outcome.oracle).kind == "held"
@@ -91,14 +128,15 @@ def measure(bug, options):
     with Session(parent, options.device) as before, Session(fix, options.device) as after:
         limits = {"seconds": math.inf, "most_ranks": 4, "folder": folder}
         hunt = HastyHunt(before, factors, seed=options.seed, **limits)
-        on_the_fix = Trials(after, hunt.space, math.inf)
-        hunt.explainer = OneBugOnly(hunt, on_the_fix, options.out / "causes.json")
+        faults = OtherFaults(options, bug["fix"])
+        hunt.prepare(Trials(after, hunt.space, math.inf), faults)
         for event in hunt.run(options.cases):
             what = hunt_text.case_text(hunt, event.cause or event.case)
             kind = f"{event.kind}, being shrunk" if event.shrinking else event.kind
             print(f"{bug['upstream']} case {event.number} {kind}: {what}", file=sys.stderr)
             if event.finding:
                 hunt_files.write_finding(hunt, event.finding, folder)
+                faults.add([event.finding.case], f"{bug['fix']}^")
                 # The hunt would wait for its other cases.
                 before.stop()
                 after.stop()
@@ -128,7 +166,7 @@ def main():
     parser.add_argument("--list", choices=("bugs", "more_bugs", "gpu_bugs"), default="bugs")
     parser.add_argument("--out", type=Path, default=Path("out/history"))
     parser.add_argument("--cases", type=int, default=300, help="give up after so many")
-    parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=3)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", nargs="*", metavar="FIX", help="run no other bug")
     options = parser.parse_args()

@@ -382,7 +382,11 @@ variations:
   restart:
     resume: {resume: {at: 1}}
     resume-legacy: {resume: {at: 1}, flags: {ckpt-format: torch}}
-    resume-resharded: {resume: {at: 1}, resumes_as_reference: true, without: [optimizer, dropout]}
+    resume-resharded:
+      resume: {at: 1}
+      resumes_as_reference: true
+      # The second half would have no validation set for the samples that the first has counted.
+      without: [optimizer, dropout, evaluating]
   evaluation:
     evaluating: {flags: {eval-iters: 1, eval-interval: 1}, without: [validation]}
     small-eval-microbatch: {with: [validation], without: [capacity], flags: {eval-micro-batch-size: 1}}
@@ -457,6 +461,7 @@ excluded:
   - {with: [fsdp-v2, fused-wgrad], reason: *refused}
   - {with: [gated-delta-net, activation, fused-loss], reason: *refused}
   - {with: [sgd, optimizer-state], reason: *refused}
+  - {with: [ep2, etp2], without: [mbs1], reason: The batch has one sample for each of four ranks.}
   - {with: [long], without: [graphs], reason: Only graphs are worth the time of more steps.}
   - {with: [gated-delta-net, mtp-layers], reason: *refused}
   - with: [experts, linear-bias]
@@ -566,6 +571,7 @@ known:
     symptom: &forgotten {tensor: "activation/*"}
     reason: &unrestored The checkpoint does not bring this flag (checkpoint-args-qk-layernorm).
   - {with: [checkpoint-args, attention-sink], symptom: *forgotten, reason: *unrestored}
+  - {with: [checkpoint-args, scaled-rope], symptom: *forgotten, reason: *unrestored}
   - {with: [checkpoint-args, sliding-window], symptom: *forgotten, reason: *unrestored}
   - {with: [checkpoint-args, gated-shared-expert], symptom: *forgotten, reason: *unrestored}
   - {with: [checkpoint-args, mla], symptom: {error: CheckpointException}, reason: *unrestored}
@@ -618,6 +624,11 @@ known:
   - with: [gated-attention, offloaded-activations]
     symptom: {error: AcceleratorError}
     reason: The gate is read from memory that is gone (gated-attention-offloading).
+  - with: [recompute-all, offloaded-activations]
+    shown_with: [mla]
+    symptom: &freed {error: AcceleratorError}
+    reason: &recomputed A recomputed layer reads memory that is gone (offloading-full-recompute).
+  - {with: [recompute-block, offloaded-activations], shown_with: [mla], symptom: *freed, reason: *recomputed}
   - with: [pipeline, offloaded-activations]
     symptom: &mismatch {error: AssertionError, text: Chunk mismatch}
     reason: &chunk A microbatch with one layer to offload ends too early (offloading-single-layer).
@@ -650,7 +661,7 @@ known:
   - with: [weight-sharding, fused-wgrad]
     symptom: {error: RuntimeError, text: invalid gradient}
     reason: A layer returns a gradient of the unsharded shape (weight-sharding-fused-wgrad).
-  - with: [expert-gtp2, offloading]
+  - with: [weight-sharding, offloading]
     symptom: {error: RuntimeError, text: columnwise}
     reason: The backward pass gets a shard that it cannot multiply (weight-sharding-offloading).
   - with: [weight-sharding, optimizer, resume-legacy]
