@@ -104,12 +104,14 @@ class OneBugOnly(Explainer):
         def fails_on_the_fix(part):
             return self.on_the_fix.screen_for(outcome, part).kind != "held"
 
-        for cause in sorted(self.faults.anywhere(), key=lambda cause: (len(cause), sorted(cause))):
-            if cause <= case and fails_on_the_fix(cause):
-                self.faults.add([cause])
-                return Event(
-                    entry.number, entry.case, outcome.kind, (cause,), oracle=outcome.oracle
-                )
+        met = sorted(self.faults.anywhere(), key=lambda cause: (len(cause), sorted(cause)))
+        # One that was met at several levels of its factors may well be back at others.
+        alike = Counter(map(self._space.factors_of, met))
+        recurring = (cause for cause in met if alike[self._space.factors_of(cause)] > 1)
+        guesses = [*filter(case.issuperset, met), *self._at_these_levels(recurring, case)]
+        if cause := next(filter(fails_on_the_fix, dict.fromkeys(guesses)), None):
+            self.faults.add([cause])
+            return Event(entry.number, entry.case, outcome.kind, (cause,), oracle=outcome.oracle)
         event = super().explain(entry, outcome)
         if event.cause and not event.finding and fails_on_the_fix(event.cause):
             self.faults.add(event.causes)
@@ -166,7 +168,7 @@ def main():
     parser.add_argument("--list", choices=("bugs", "more_bugs", "gpu_bugs"), default="bugs")
     parser.add_argument("--out", type=Path, default=Path("out/history"))
     parser.add_argument("--cases", type=int, default=300, help="give up after so many")
-    parser.add_argument("--seed", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=4)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", nargs="*", metavar="FIX", help="run no other bug")
     options = parser.parse_args()

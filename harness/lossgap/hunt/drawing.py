@@ -13,6 +13,8 @@ from lossgap.hunt.space import Case, Space
 _CANDIDATES = 6
 # What it takes to compare a new reference with transformers too.
 _RUNS_FOR_TRANSFORMERS = 2
+# One case in so many is for the level that lags most. FP8 and graphs would otherwise come last.
+_CATCHING_UP = 3
 # A level's need is the share of its pairs that are left. This keeps the order random at 0.
 _LEAST_NEED = 0.02
 # Bugs cluster. This is added to the need of the factor that most known findings have.
@@ -55,14 +57,16 @@ class Drawing:
         Some candidates are new variations of `references`, which need not be trained again.
         """
         space, dice = self._space, random.Random(f"{self._seed} {number}")
-        most, goals = 2, self._open(self.goals, covered, dice)
-        if not goals:
-            most, goals = 3, self._open(self._triples, covered, dice)
         left = Counter(chain(*(goal for goal in self.goals if goal not in covered)))
-        needs = {
-            name: left[name] / (self._goals_of[name] or 1) + _PRONE_TO_BUGS * self._proneness[name]
-            for name in space.levels
-        }
+        shares = {name: left[name] / (self._goals_of[name] or 1) for name in space.levels}
+        needs = {name: shares[name] + _PRONE_TO_BUGS * self._proneness[name] for name in shares}
+        pairs = _rotated(self.goals, dice)
+        if number % _CATCHING_UP == _CATCHING_UP - 1:
+            pairs.sort(key=lambda goal: -max(map(shares.__getitem__, goal)))
+            references = ()
+        most, goals = 2, self._open(pairs, covered)
+        if not goals:
+            most, goals = 3, self._open(_rotated(self._triples, dice), covered)
         growth = _Growth(space, covered, most, self._size)
         cases = []
         for goal in goals:
@@ -93,9 +97,9 @@ class Drawing:
         random.Random(self._seed).shuffle(groups)
         return groups
 
-    def _open(self, goals: list[Case], covered: set[Case], dice: random.Random) -> list[Case]:
-        at, found = dice.randrange(len(goals) or 1), list[Case]()
-        for goal in goals[at:] + goals[:at]:
+    def _open(self, goals: list[Case], covered: set[Case]) -> list[Case]:
+        found: list[Case] = []
+        for goal in goals:
             if goal in covered or goal in self._unreachable:
                 continue
             if not self.within_reach(goal):
@@ -107,6 +111,11 @@ class Drawing:
     def _least_case(self, goal: Case, preferred: Case = frozenset()) -> Case | None:
         case = self._space.least_case(goal, preferred)
         return case if case and goal in self._space.groups(case, len(goal)) else None
+
+
+def _rotated(goals: list[Case], dice: random.Random) -> list[Case]:
+    at = dice.randrange(len(goals) or 1)
+    return goals[at:] + goals[:at]
 
 
 def _proneness(factors: Factors) -> dict[str, float]:

@@ -462,7 +462,9 @@ excluded:
   - {with: [gated-delta-net, activation, fused-loss], reason: *refused}
   - {with: [sgd, optimizer-state], reason: *refused}
   - {with: [ep2, etp2], without: [mbs1], reason: The batch has one sample for each of four ranks.}
+  - {with: [deeper], without: [pp3-interleaved-blocking], reason: Only it needs so many layers.}
   - {with: [long], without: [graphs], reason: Only graphs are worth the time of more steps.}
+  - {with: [learned-positions, offloaded-activations], without: [qk-norm], reason: *refused}
   - {with: [gated-delta-net, mtp-layers], reason: *refused}
   - with: [experts, linear-bias]
     device: cuda
@@ -589,6 +591,9 @@ known:
     reason: &stage The builder asks parallel_state for the stage (moe-layer-pattern-own-groups).
   - {with: [own-groups, moe, pp2-uneven], symptom: {tensor: lm loss, by_step: 1}, reason: *stage}
   - {with: [own-groups, moe, pp3], symptom: {tensor: lm loss, by_step: 1}, reason: *stage}
+  - with: [own-groups, moe, pp3-interleaved-blocking]
+    symptom: {tensor: lm loss, by_step: 1}
+    reason: *stage
   - with: [own-groups, torch-fsdp2]
     symptom: {tensor: "grad/*", by_step: 1}
     reason: The wrapper takes its group from parallel_state (torch-fsdp2-own-groups).
@@ -658,6 +663,7 @@ known:
     symptom: &no-first {error: IndexError}
     reason: &first The fused SGD needs a parameter in its first group (sgd-empty-group).
   - {with: [sgd, moe-alternating, pipeline, etp2], device: cuda, symptom: *no-first, reason: *first}
+  - {with: [sgd, moe-alternating, pipeline, weight-sharding], symptom: *no-first, reason: *first}
   - with: [weight-sharding, fused-wgrad]
     symptom: {error: RuntimeError, text: invalid gradient}
     reason: A layer returns a gradient of the unsharded shape (weight-sharding-fused-wgrad).
@@ -679,6 +685,20 @@ known:
   - with: [tied, pipeline, offloaded-optimizer]
     symptom: *drifting
     reason: The two copies of the embedding round differently (tied-pipeline-offloaded-optimizer).
+  - with: [mtp-layers, pipeline, weight-sharding]
+    shown_with: [pp2-uneven]
+    symptom: *drifting
+    reason: So do the embedding and MTP's copy of it (tied-pipeline-weight-sharding).
+  - with: [mtp-layers, pipeline, offloaded-optimizer]
+    shown_with: [pp2-interleaved]
+    symptom: *drifting
+    reason: So do the embedding and MTP's copy of it (tied-pipeline-offloaded-optimizer).
+  - with: [gated-delta-net, weight-sharding]
+    symptom: {error: AssertionError, text: in_proj}
+    reason: The checkpoint map expects the whole projection (weight-sharding-linear-attention).
+  - with: [one-query-group, tensor, offloaded-layers]
+    symptom: {error: TypeError, text: cannot pickle}
+    reason: The attention copies the config, which holds a stream (shared-expert-layer-offloading).
   - with: [moe-alternating, expert-overlap]
     symptom: {tensor: grad/decoder.final_layernorm.weight, by_step: 1}
     reason: After a dense last layer, the final norm is skipped (expert-overlap-dense-last-layer).
