@@ -20,7 +20,9 @@ import argparse
 import json
 import math
 import sys
+import threading
 from collections import Counter
+from contextlib import contextmanager
 from itertools import compress
 from pathlib import Path
 
@@ -83,6 +85,14 @@ class HastyHunt(Hunt):
             if cause not in healthy:
                 self.space.avoid(cause)
 
+    @contextmanager
+    def drawing_nothing(self):
+        usual, self._at_once = self._at_once, 0
+        try:
+            yield
+        finally:
+            self._at_once = usual
+
     def _check_known(self):
         for known in self.space.factors.known:
             self._leave_out(known)
@@ -96,14 +106,22 @@ class OneBugOnly(Explainer):
 
     def __init__(self, hunt, on_the_fix, faults):
         super().__init__(hunt.space, hunt.trials, width=1)
-        self.on_the_fix, self.faults = on_the_fix, faults
+        self.hunt, self.on_the_fix, self.faults = hunt, on_the_fix, faults
+        # Held while a case is shrunk that the fix mends. All other work is then likely in vain.
+        self.right_of_way = threading.Lock()
+        self.leading = None
 
     def explain(self, entry, outcome):
         case = outcome.failing_part(entry.case)
 
         def fails_on_the_fix(part):
+            self._give_way()
             return self.on_the_fix.screen_for(outcome, part).kind != "held"
 
+        if not fails_on_the_fix(case):
+            with self.right_of_way, self.hunt.drawing_nothing():
+                self.leading = outcome
+                return super().explain(entry, outcome)
         met = sorted(self.faults.anywhere(), key=lambda cause: (len(cause), sorted(cause)))
         # One that was met at several levels of its factors may well be back at others.
         alike = Counter(map(self._space.factors_of, met))
@@ -120,6 +138,15 @@ class OneBugOnly(Explainer):
     def confirmed(self, cause, outcome, number):
         fixed = self.on_the_fix.screen(cause, oracle=outcome.oracle).kind == "held"
         return super().confirmed(cause, outcome, number) if fixed else None
+
+    def _fails_like(self, outcome, case):
+        if outcome is not self.leading:
+            self._give_way()
+        return super()._fails_like(outcome, case)
+
+    def _give_way(self):
+        with self.right_of_way:
+            pass
 
 
 def measure(bug, options):
