@@ -465,6 +465,9 @@ excluded:
   - {with: [deeper], without: [pp3-interleaved-blocking], reason: Only it needs so many layers.}
   - {with: [long], without: [graphs], reason: Only graphs are worth the time of more steps.}
   - {with: [learned-positions, offloaded-activations], without: [qk-norm], reason: *refused}
+  - {with: [muon, optimizer, resume-legacy], reason: *refused}
+  - {with: [mla, packed], reason: Transformer Engine has no kernel for packs with such heads.}
+  - {with: [graphs, resume-resharded], reason: It resumes without graphs before one is captured.}
   - {with: [gated-delta-net, mtp-layers], reason: *refused}
   - with: [experts, linear-bias]
     device: cuda
@@ -534,6 +537,9 @@ known:
   - {with: [load-balancing, log, pp2-loss-alone, tensor], symptom: *halved, reason: *empty}
   - {with: [load-balancing, log, moe-alternating, pipeline, context], symptom: *halved, reason: *empty}
   - {with: [load-balancing, log, moe-alternating, pipeline, tensor], symptom: *halved, reason: *empty}
+  - with: [z-loss, log, pp2-loss-alone, tensor]
+    symptom: {tensor: logged z_loss, by_step: 1}
+    reason: *empty
   - {with: [global-aux-loss, log, moe-alternating, pipeline, data], symptom: *halved, reason: *empty}
   - with: [experts, documents, tp2-sp, pipeline]
     shown_with: [load-balancing]
@@ -622,7 +628,10 @@ known:
   - with: [fsdp-unsharded, ep2]
     symptom: &too-small {tensor: grad norm, by_step: 1}
     reason: &own-experts The gradient norm lacks the other ranks' experts (fsdp-unsharded-expert-norm).
-  - {with: [fsdp-unsharded, etp2], symptom: *too-small, reason: *own-experts}
+  - {with: [fsdp-unsharded, expert-tensor], symptom: *too-small, reason: *own-experts}
+  - with: [fsdp-v2, etp2]
+    symptom: {tensor: "grad/*.experts.*", by_step: 1}
+    reason: The experts' gradients are twice too large (fsdp-v2-expert-tensor).
   - with: [torch-fsdp2, per-token-loss]
     symptom: {tensor: "grad/*", by_step: 1}
     reason: The gradients are never divided by the number of tokens (torch-fsdp2-per-token-loss).
@@ -632,7 +641,7 @@ known:
   - with: [recompute-all, offloaded-activations]
     shown_with: [mla]
     symptom: &freed {error: AcceleratorError}
-    reason: &recomputed A recomputed layer reads memory that is gone (offloading-full-recompute).
+    reason: &recomputed A copy fails, or memory is read that is gone (offloading-full-recompute).
   - {with: [recompute-block, offloaded-activations], shown_with: [mla], symptom: *freed, reason: *recomputed}
   - with: [pipeline, offloaded-activations]
     symptom: &mismatch {error: AssertionError, text: Chunk mismatch}

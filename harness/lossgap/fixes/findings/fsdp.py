@@ -7,6 +7,7 @@ from lossgap.fixes.findings import UNREPORTED
 from lossgap.fixes.model import Fix
 from lossgap.patching import Around
 
+_ADAPTER = "megatron.core.distributed.fsdp.mcore_adapter_v2"
 _MTP = "megatron.core.transformer.multi_token_prediction:MultiTokenPredictionBlock"
 _OPTIMIZER = "megatron.core.optimizer.optimizer:MegatronOptimizer"
 _WRAPPER = "megatron.core.distributed.data_parallel_base:_BaseDataParallel"
@@ -36,6 +37,15 @@ def add_the_other_experts(
     torch.distributed.all_gather(norms, norm, group)
     del norms[group.rank()]
     return choose() + norms
+
+
+def divide_by_the_expert_tensor_size(
+    scales: Callable[[], tuple[float, float]], config: Any
+) -> tuple[float, float]:
+    dense, expert = scales()
+    # An expert sees the tokens of these ranks too. A per-token loss wants the plain sum.
+    ranks = 1 if config.calculate_per_token_loss else config.expert_tensor_parallel_size
+    return dense, expert / ranks
 
 
 def scale_the_shards(scale: Callable[[], None], wrapper: Any, scaling_factor: Any) -> None:
@@ -69,6 +79,12 @@ FIXES = [
         name="fsdp-unsharded-expert-norm",
         upstream=UNREPORTED,
         on=[Around(f"{_OPTIMIZER}._filter_grads_for_norm", add_the_other_experts)],
+        proposed=True,
+    ),
+    Fix(
+        name="fsdp-v2-expert-tensor",
+        upstream=UNREPORTED,
+        on=[Around(f"{_ADAPTER}:_get_grad_scales", divide_by_the_expert_tensor_size)],
         proposed=True,
     ),
     Fix(
