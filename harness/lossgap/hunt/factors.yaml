@@ -622,6 +622,20 @@ known:
   - with: [repeated-mtp, fsdp, recompute]
     symptom: {tensor: "grad/mtp.*", by_step: 1}
     reason: One depth's gradient replaces the other's (repeated-mtp-fsdp-recompute).
+  - with: [repeated-mtp, fsdp, fused-wgrad]
+    symptom: {tensor: "grad/mtp.*", by_step: 1}
+    reason: So does one depth's fused gradient (repeated-mtp-fsdp-fused-wgrad).
+  - with: [logged-zeros, fsdp, tensor]
+    shown_with: [learned-positions, padded, fsdp-optimizer]
+    symptom: {tensor: num zeros}
+    reason: Each tensor-parallel rank's copy of a weight is counted (fsdp-zero-count).
+  - with: [fsdp-precision-aware, tensor]
+    shown_with: [tp2-sp]
+    symptom: {tensor: "grad/*norm*", by_step: 1}
+    reason: The norms' gradients are not summed (fsdp-precision-aware-sequence-parallel).
+  - with: [weight-sharding, recompute-block]
+    symptom: {tensor: "grad/*", by_step: 1}
+    reason: GTP takes the recomputation for a forward pass (weight-sharding-recompute).
   - with: [sgd, restart]
     symptom: {error: TypeError, text: not callable}
     reason: SGD has no function that makes its state for loading (sgd-resume).

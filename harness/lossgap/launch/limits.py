@@ -16,7 +16,7 @@ _ERRORS = (errno.EFBIG, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, 
 _EXHAUSTED = re.compile(
     "|".join(re.escape(os.strerror(number)) for number in _ERRORS)
     + r"|\bMemoryError|out of memory|can't allocate memory|can't start new thread|SIGX(FSZ|CPU)"
-    + r"|Read-only file system|busy or unavailable"
+    + r"|Read-only file system|busy or unavailable|Failed to CUDA [cm]alloc|STATUS_ALLOC_FAILED"
 )
 _FULL_BELOW_BYTES = 2**20
 _LOG_BYTES_READ = 2**14

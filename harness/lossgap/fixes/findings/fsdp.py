@@ -1,4 +1,4 @@
-"""Fixes for findings under Megatron-FSDP and torch FSDP2."""
+"""Fixes for findings with sharded weights: Megatron-FSDP, torch FSDP2 and GTP."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,8 @@ from lossgap.fixes.model import Fix
 from lossgap.patching import Around
 
 _ADAPTER = "megatron.core.distributed.fsdp.mcore_adapter_v2"
+_FINALIZE = "megatron.core.distributed.finalize_model_grads"
+_GTP = "megatron.core.tensor_parallel.generalized_tensor_parallelism"
 _MTP = "megatron.core.transformer.multi_token_prediction:MultiTokenPredictionBlock"
 _OPTIMIZER = "megatron.core.optimizer.optimizer:MegatronOptimizer"
 _WRAPPER = "megatron.core.distributed.data_parallel_base:_BaseDataParallel"
@@ -19,6 +21,34 @@ def mark_the_repeated_layer_as_shared(build: Callable[[], None], block: Any) -> 
         for parameter in block.parameters():
             # Megatron-FSDP then takes its gradient once, at the end of the backward pass.
             parameter._is_shared = True
+
+
+def unfuse_the_repeated_layer(build: Callable[[], None], block: Any) -> None:
+    build()
+    if block.config.mtp_use_repeated_layer:
+        for module in block.modules():
+            # Transformer Engine's name and Megatron's. Autograd then adds up the depths.
+            for name in ("fuse_wgrad_accumulation", "gradient_accumulation_fusion"):
+                if getattr(module, name, False):
+                    setattr(module, name, False)
+
+
+def know_decoupled_gradients(attribute: Callable[[], str], param: Any) -> str:
+    found = attribute()
+    return "decoupled_grad" if found == "grad" and hasattr(param, "decoupled_grad") else found
+
+
+def count_each_weight_once(count: Callable[..., float], parameters: list[Any]) -> float:
+    from megatron.core.tensor_parallel import param_is_not_tensor_parallel_duplicate
+
+    return count(parameters=[*filter(param_is_not_tensor_parallel_duplicate, parameters)])
+
+
+def know_megatrons_recomputation(recomputing: Callable[[], bool]) -> bool:
+    import torch
+    from megatron.core.activation_policy.recompute.checkpointing import is_checkpointing
+
+    return recomputing() or (is_checkpointing() and torch.is_grad_enabled())
 
 
 def add_the_other_experts(
@@ -85,6 +115,30 @@ FIXES = [
         name="fsdp-v2-expert-tensor",
         upstream=UNREPORTED,
         on=[Around(f"{_ADAPTER}:_get_grad_scales", divide_by_the_expert_tensor_size)],
+        proposed=True,
+    ),
+    Fix(
+        name="fsdp-precision-aware-sequence-parallel",
+        upstream=UNREPORTED,
+        on=[Around(f"{_FINALIZE}:_get_main_grad_attr", know_decoupled_gradients)],
+        proposed=True,
+    ),
+    Fix(
+        name="fsdp-zero-count",
+        upstream=UNREPORTED,
+        on=[Around("megatron.core.optimizer.clip_grads:count_zeros_fp32", count_each_weight_once)],
+        proposed=True,
+    ),
+    Fix(
+        name="weight-sharding-recompute",
+        upstream=UNREPORTED,
+        on=[Around(f"{_GTP}:in_activation_recompute_phase", know_megatrons_recomputation)],
+        proposed=True,
+    ),
+    Fix(
+        name="repeated-mtp-fsdp-fused-wgrad",
+        upstream=UNREPORTED,
+        on=[Around(f"{_MTP}.__init__", unfuse_the_repeated_layer)],
         proposed=True,
     ),
     Fix(

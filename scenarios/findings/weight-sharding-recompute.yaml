@@ -1,0 +1,21 @@
+format: 1
+summary: Recomputing the first layer does not change a job with sharded weights (GTP).
+fix: weight-sharding-recompute
+needs: [cuda, transformer-engine]
+job:
+  base: hunt-dense
+  ranks: 2
+  flags:
+    tensor-parallel-num-weight-shards: 2
+    recompute-granularity: full
+    recompute-method: block
+    recompute-num-layers: 1
+reference:
+  flags:
+    recompute-granularity: null
+    recompute-method: null
+    recompute-num-layers: null
+symptom: {tensor: "grad/*", by_step: 1}
+known_failures:
+  - reason: GTP takes Megatron's own recomputation for a forward pass.
+    releases: ">=0.21"
