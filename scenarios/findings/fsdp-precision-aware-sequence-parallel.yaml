@@ -16,7 +16,15 @@ job:
     data-parallel-sharding-strategy: optim
     use-precision-aware-optimizer: true
 reference:
+  ranks: 1
   flags:
+    tensor-model-parallel-size: null
+    sequence-parallel: null
+    use-megatron-fsdp: null
+    use-distributed-optimizer: null
+    ckpt-format: null
+    megatron-fsdp-main-grads-dtype: null
+    data-parallel-sharding-strategy: null
     use-precision-aware-optimizer: null
 symptom: {tensor: "grad/*norm*", by_step: 1}
 known_failures:

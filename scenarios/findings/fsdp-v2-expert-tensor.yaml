@@ -13,7 +13,13 @@ job:
     megatron-fsdp-main-grads-dtype: fp32
     data-parallel-sharding-strategy: optim_grads_params
 reference:
+  ranks: 1
   flags:
+    use-megatron-fsdp: null
+    megatron-fsdp-version: null
+    ckpt-format: null
+    megatron-fsdp-main-grads-dtype: null
+    data-parallel-sharding-strategy: null
     expert-tensor-parallel-size: null
 symptom: {tensor: "grad/*.experts.*", by_step: 1}
 known_failures:

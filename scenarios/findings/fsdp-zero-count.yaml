@@ -19,6 +19,11 @@ reference:
   ranks: 1
   flags:
     tensor-model-parallel-size: null
+    use-megatron-fsdp: null
+    use-distributed-optimizer: null
+    ckpt-format: null
+    megatron-fsdp-main-grads-dtype: null
+    data-parallel-sharding-strategy: null
 symptom: {tensor: num zeros, by_step: 1}
 known_failures:
   - reason: Each tensor-parallel rank's copy of a weight is counted.

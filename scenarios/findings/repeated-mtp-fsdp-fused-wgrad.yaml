@@ -16,7 +16,13 @@ job:
     data-parallel-sharding-strategy: optim_grads_params
     no-gradient-accumulation-fusion: false
 reference:
+  ranks: 1
   flags:
+    use-megatron-fsdp: null
+    use-distributed-optimizer: null
+    ckpt-format: null
+    megatron-fsdp-main-grads-dtype: null
+    data-parallel-sharding-strategy: null
     no-gradient-accumulation-fusion: true
 symptom: {tensor: "grad/mtp.*", by_step: 1}
 known_failures:

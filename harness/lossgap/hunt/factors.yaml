@@ -463,6 +463,8 @@ excluded:
   - {with: [sgd, optimizer-state], reason: *refused}
   - {with: [ep2, etp2], without: [mbs1], reason: The batch has one sample for each of four ranks.}
   - {with: [deeper], without: [pp3-interleaved-blocking], reason: Only it needs so many layers.}
+  - with: [pp3-interleaved-blocking, variable-lengths]
+    reason: It trains over NCCL, but over gloo, which screening uses, the stages wait for each other.
   - {with: [long], without: [graphs], reason: Only graphs are worth the time of more steps.}
   - {with: [learned-positions, offloaded-activations], without: [qk-norm], reason: *refused}
   - {with: [muon, optimizer, resume-legacy], reason: *refused}
@@ -633,9 +635,10 @@ known:
     shown_with: [tp2-sp]
     symptom: {tensor: "grad/*norm*", by_step: 1}
     reason: The norms' gradients are not summed (fsdp-precision-aware-sequence-parallel).
-  - with: [weight-sharding, recompute-block]
-    symptom: {tensor: "grad/*", by_step: 1}
-    reason: GTP takes the recomputation for a forward pass (weight-sharding-recompute).
+  - with: [mtp-layers, weight-sharding, recompute-block]
+    symptom: &wrong {tensor: "grad/*", by_step: 1}
+    reason: &prefetched A recomputed layer's gradients are wrong (weight-sharding-mtp-recompute).
+  - {with: [mtp-layers, weight-sharding, recompute-all], symptom: *wrong, reason: *prefetched}
   - with: [sgd, restart]
     symptom: {error: TypeError, text: not callable}
     reason: SGD has no function that makes its state for loading (sgd-resume).

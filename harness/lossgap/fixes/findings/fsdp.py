@@ -130,7 +130,7 @@ FIXES = [
         proposed=True,
     ),
     Fix(
-        name="weight-sharding-recompute",
+        name="weight-sharding-mtp-recompute",
         upstream=UNREPORTED,
         on=[Around(f"{_GTP}:in_activation_recompute_phase", know_megatrons_recomputation)],
         proposed=True,
