@@ -1,6 +1,5 @@
 format: 1
 summary: Recomputing the first layer does not change a job with MTP and sharded weights (GTP).
-fix: weight-sharding-mtp-recompute
 needs: [cuda, transformer-engine]
 job:
   base: hunt-dense
@@ -21,5 +20,5 @@ reference:
     recompute-num-layers: null
 symptom: {tensor: "grad/*", by_step: 1}
 known_failures:
-  - reason: GTP takes Megatron's own recomputation for a forward pass.
+  - reason: The recomputed layer's gradients are wrong.
     releases: ">=0.21"

@@ -184,6 +184,13 @@ def test_every_kind_of_collective_is_staged_and_arrives_only_when_waited_for(los
     }
 
 
+def test_tensors_of_several_dtypes_are_gathered_in_one_call(lossgap_session):
+    task = Task(call="staged_calls:gathered_together", paths=(str(SUPPORT),), ranks=2)
+    result = lossgap_session.execute(task, "gathered")
+    assert not result.failure, result.failure.details
+    assert result.reports[0].value == [[1, 2], [0.5, 1.5]]
+
+
 @pytest.mark.gpu
 def test_side_streams_through_the_host_change_no_bit(lossgap_gpu_session):
     session = lossgap_gpu_session

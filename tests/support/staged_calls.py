@@ -51,3 +51,15 @@ def on_a_side_stream():
                 torch.cuda.current_stream().wait_stream(side)
             seen.append(read.copy_(tensor).tolist())
     return seen[1:]
+
+
+def gathered_together():
+    """FP8 weights are gathered as bytes, in one call with the bf16 ones."""
+    start_model_parallel()
+    rank = distributed.get_rank()
+    parts = [torch.full((1,), rank + 1, dtype=torch.uint8), torch.full((1,), rank + 0.5)]
+    wholes = [part.new_zeros(2) for part in parts]
+    with staged_collectives(graphed=False), distributed._coalescing_manager():
+        for whole, part in zip(wholes, parts, strict=True):
+            distributed.all_gather_into_tensor(whole, part)
+    return [whole.tolist() for whole in wholes]

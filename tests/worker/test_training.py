@@ -127,3 +127,17 @@ def test_overlapped_experts_are_recorded_without_their_activations(lossgap_sessi
     trace = train(lossgap_session, "hunt-moe", ranks=2, steps=1, flags=flags)
     assert trace.failure is None
     assert trace.kinds == ["batch", "grad", "optimizer", "param", "buffer"]
+
+
+@pytest.mark.gpu
+def test_late_gathered_weights_are_read_where_the_optimizer_keeps_remainders(lossgap_gpu_session):
+    session = lossgap_gpu_session
+    if reason := session.unmet_need(["transformer-engine"]):
+        pytest.skip(reason)
+    flags = dict.fromkeys(("bf16", "use-distributed-optimizer", "overlap-grad-reduce"), True)
+    flags["use-precision-aware-optimizer"] = True
+    late, prompt = session.each(
+        lambda more: train(session, "hunt-dense", flags=flags | more),
+        [{"overlap-param-gather": True}, {}],
+    )
+    assert compare_traces(late, prompt, exact=True).verdict == "identical"

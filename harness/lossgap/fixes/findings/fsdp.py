@@ -1,4 +1,4 @@
-"""Fixes for findings with sharded weights: Megatron-FSDP, torch FSDP2 and GTP."""
+"""Fixes for findings under Megatron-FSDP and torch FSDP2."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,6 @@ from lossgap.patching import Around
 
 _ADAPTER = "megatron.core.distributed.fsdp.mcore_adapter_v2"
 _FINALIZE = "megatron.core.distributed.finalize_model_grads"
-_GTP = "megatron.core.tensor_parallel.generalized_tensor_parallelism"
 _MTP = "megatron.core.transformer.multi_token_prediction:MultiTokenPredictionBlock"
 _OPTIMIZER = "megatron.core.optimizer.optimizer:MegatronOptimizer"
 _WRAPPER = "megatron.core.distributed.data_parallel_base:_BaseDataParallel"
@@ -42,13 +41,6 @@ def count_each_weight_once(count: Callable[..., float], parameters: list[Any]) -
     from megatron.core.tensor_parallel import param_is_not_tensor_parallel_duplicate
 
     return count(parameters=[*filter(param_is_not_tensor_parallel_duplicate, parameters)])
-
-
-def know_megatrons_recomputation(recomputing: Callable[[], bool]) -> bool:
-    import torch
-    from megatron.core.activation_policy.recompute.checkpointing import is_checkpointing
-
-    return recomputing() or (is_checkpointing() and torch.is_grad_enabled())
 
 
 def add_the_other_experts(
@@ -127,12 +119,6 @@ FIXES = [
         name="fsdp-zero-count",
         upstream=UNREPORTED,
         on=[Around("megatron.core.optimizer.clip_grads:count_zeros_fp32", count_each_weight_once)],
-        proposed=True,
-    ),
-    Fix(
-        name="weight-sharding-mtp-recompute",
-        upstream=UNREPORTED,
-        on=[Around(f"{_GTP}:in_activation_recompute_phase", know_megatrons_recomputation)],
         proposed=True,
     ),
     Fix(

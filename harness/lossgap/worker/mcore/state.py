@@ -49,7 +49,9 @@ class ModelState:
                 for name, moment in share.moments(state).items():
                     _add(collector, f"{prefix}optimizer/{{}}.{name}", placed, moment, share.owned)
             if share and share.gathered_late:
-                weights = state["param"].to(self._dtype_of(placed.tensor))
+                # Beside bf16 weights, an optimizer may keep just the master's other 16 bits.
+                master = state["param"] if state["param"].is_floating_point() else share.weights()
+                weights = master.to(self._dtype_of(placed.tensor))
                 _add(collector, f"{prefix}param/{{}}", placed, weights, share.owned)
             elif (share and share.owned) or not self._gathers_late:
                 _add(collector, f"{prefix}param/{{}}", placed, placed.tensor, None)

@@ -50,14 +50,15 @@ def staged_collectives(*, graphed: bool) -> Iterator[None]:
 class _Work:
     """The result reaches the device only once it is waited for, so a missing wait shows."""
 
-    def __init__(self, work: Any, copies: list[tuple[Any, Any]], graphed: bool) -> None:
-        self._work, self._copies, self._graphed = work, copies, graphed
+    def __init__(self, works: list[Any], copies: list[tuple[Any, Any]], graphed: bool) -> None:
+        self._works, self._copies, self._graphed = works, copies, graphed
         self._arrived: Any = None
 
     def wait(self, *_: Any) -> bool:
-        if work := self._work:
-            self._work = None
-            work.wait()
+        if works := self._works:
+            self._works = []
+            for work in works:
+                work.wait()
             self._deliver()
         elif self._arrived:
             torch.cuda.current_stream().wait_event(self._arrived)
@@ -96,10 +97,12 @@ class _Staging:
                 return usual(group, first, *rest, **options)
             read = name in (*_IN_PLACE, "send")
             filled = _mapped(_on_host if read else _empty_on_host, first)
-            work = usual(_twin(group), filled, *_mapped(_on_host, [*rest]), **options)
+            arguments = [filled, *_mapped(_on_host, [*rest])]
+            calls = _each_apart(arguments) if name.endswith("coalesced") else [arguments]
+            works = [usual(_twin(group), *each, **options) for each in calls]
             # Like NCCL, it writes to the memory that the tensor has now, and unknown to autograd.
             targets = [] if name == "send" else [each.data for each in _tensors_in(first)]
-            staged = _Work(work, [*zip(targets, _tensors_in(filled), strict=False)], self._graphed)
+            staged = _Work(works, [*zip(targets, _tensors_in(filled), strict=False)], self._graphed)
             if not paired:
                 self._last[group.group_name] = staged
             return staged
@@ -124,6 +127,14 @@ def _suits_gloo(tensors: list[Any], others: list[Any]) -> bool:
     reductions = (each.reduceOp.op for each in others if hasattr(each, "reduceOp"))
     on_the_device = all(type(each) in plain and each.device.type == device for each in tensors)
     return on_the_device and all(each in _REDUCTIONS for each in reductions)
+
+
+def _each_apart(arguments: list[Any]) -> list[list[Any]]:
+    """Gloo would join the tensors, which may have several dtypes, in a buffer of one."""
+    return [
+        [[each[at]] if isinstance(each, list) else each for each in arguments]
+        for at in range(len(arguments[0]))
+    ]
 
 
 def _barrier(group: Any, *_: Any, **__: Any) -> Any:
