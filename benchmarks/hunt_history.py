@@ -11,7 +11,8 @@ time on those. So it takes shortcuts, none of which can point it to the bug:
 - It avoids the known findings without trying them.
 - It avoids the faults that it met on commits that have the fix, as these cannot be the bug. So the
   newest bug goes first.
-- Where a case fails, it first tries the faults that it met elsewhere.
+- Where a case fails on the fix too, it first tries the faults that it met elsewhere, and soon gives
+  up shrinking.
 
 With a higher `--cases`, a hunt that has missed its bug goes on.
 """
@@ -23,15 +24,16 @@ import sys
 import threading
 from collections import Counter
 from contextlib import contextmanager
-from itertools import compress
+from functools import partial
+from itertools import compress, count
 from pathlib import Path
 
-import msgspec
 from lossgap.errors import CannotRun
 from lossgap.files import write_atomically
 from lossgap.hunt.explaining import Event, Explainer
 from lossgap.hunt.factors import load_factors
 from lossgap.hunt.hunting import Hunt
+from lossgap.hunt.shrinking import Asker, shrink
 from lossgap.hunt.trials import Trials
 from lossgap.jobs.yamlfile import read_mapping
 from lossgap.launch.session import Session
@@ -39,9 +41,12 @@ from lossgap.report import hunt_files, hunt_text
 from lossgap.report.tables import table_text
 from lossgap.targets.commits import git
 from lossgap.targets.resolving import resolve_target
+from msgspec.structs import replace
 
 HERE = Path(__file__).resolve().parent
 HISTORY = read_mapping(HERE / "hunt_history.yaml")
+# To shrink a fault that is not the bug. A cause that takes more seldom comes back.
+MOST_TRIES = 14
 
 
 class OtherFaults:
@@ -112,28 +117,40 @@ class OneBugOnly(Explainer):
         self.leading = None
 
     def explain(self, entry, outcome):
-        case = outcome.failing_part(entry.case)
+        tries = count()
 
         def fails_on_the_fix(part):
             self._give_way()
             return self.on_the_fix.screen_for(outcome, part).kind != "held"
 
-        if not fails_on_the_fix(case):
-            with self.right_of_way, self.hunt.drawing_nothing():
-                self.leading = outcome
-                return super().explain(entry, outcome)
+        def fails(part):
+            if next(tries) == MOST_TRIES:
+                raise TimeoutError
+            return self._fails_like(outcome, part)
+
+        case = outcome.failing_part(entry.case)
+        event = partial(Event, entry.number, entry.case, outcome.kind, oracle=outcome.oracle)
+        if fails_on_the_fix(case):
+            try:
+                guess = next(filter(fails_on_the_fix, self._guesses(case)), None)
+                case = guess or shrink(self._space, case, Asker(fails))
+            except TimeoutError:
+                return event()
+            if fails_on_the_fix(case):
+                self.faults.add([case])
+                return event((case,))
+        with self.right_of_way, self.hunt.drawing_nothing():
+            self.leading = replace(outcome, part=case)
+            return super().explain(entry, self.leading)
+
+    def _guesses(self, case):
         met = sorted(self.faults.anywhere(), key=lambda cause: (len(cause), sorted(cause)))
         # One that was met at several levels of its factors may well be back at others.
         alike = Counter(map(self._space.factors_of, met))
         recurring = (cause for cause in met if alike[self._space.factors_of(cause)] > 1)
-        guesses = [*filter(case.issuperset, met), *self._at_these_levels(recurring, case)]
-        if cause := next(filter(fails_on_the_fix, dict.fromkeys(guesses)), None):
-            self.faults.add([cause])
-            return Event(entry.number, entry.case, outcome.kind, (cause,), oracle=outcome.oracle)
-        event = super().explain(entry, outcome)
-        if event.cause and not event.finding and fails_on_the_fix(event.cause):
-            self.faults.add(event.causes)
-        return event
+        return dict.fromkeys(
+            [*filter(case.issuperset, met), *self._at_these_levels(recurring, case)]
+        )
 
     def confirmed(self, cause, outcome, number):
         fixed = self.on_the_fix.screen(cause, oracle=outcome.oracle).kind == "held"
@@ -151,7 +168,7 @@ class OneBugOnly(Explainer):
 
 def measure(bug, options):
     factors = load_factors()
-    factors.job = msgspec.structs.replace(factors.job, timeout=25.0)
+    factors.job = replace(factors.job, timeout=25.0)
     folder = options.out / bug["fix"]
     parent, fix = (resolve_target(f"{options.repository}@{bug['fix']}{up}") for up in ("^", ""))
     with Session(parent, options.device) as before, Session(fix, options.device) as after:
