@@ -468,7 +468,9 @@ excluded:
   - {with: [long], without: [graphs], reason: Only graphs are worth the time of more steps.}
   - {with: [learned-positions, offloaded-activations], without: [qk-norm], reason: *refused}
   - {with: [muon, optimizer, resume-legacy], reason: *refused}
-  - {with: [mla, packed], reason: Transformer Engine has no kernel for packs with such heads.}
+  - {with: [mla, packed], reason: &no-kernel Transformer Engine has no kernel for it with such heads.}
+  - {with: [mla, cp2-te], reason: *no-kernel}
+  - {with: [fp8-delayed, restart], reason: Transformer Engine refuses to load its pickled scales.}
   - {with: [graphs, resume-resharded], reason: It resumes without graphs before one is captured.}
   - {with: [gated-delta-net, mtp-layers], reason: *refused}
   - with: [experts, linear-bias]
@@ -581,7 +583,7 @@ known:
     symptom: &forgotten {tensor: "activation/*"}
     reason: &unrestored The checkpoint does not bring this flag (checkpoint-args-qk-layernorm).
   - {with: [checkpoint-args, attention-sink], symptom: *forgotten, reason: *unrestored}
-  - {with: [checkpoint-args, scaled-rope], symptom: *forgotten, reason: *unrestored}
+  - {with: [checkpoint-args, scaled-rope], symptom: {tensor: "grad/*"}, reason: *unrestored}
   - {with: [checkpoint-args, sliding-window], symptom: *forgotten, reason: *unrestored}
   - {with: [checkpoint-args, gated-shared-expert], symptom: *forgotten, reason: *unrestored}
   - {with: [checkpoint-args, mla], symptom: {error: CheckpointException}, reason: *unrestored}
@@ -597,6 +599,7 @@ known:
   - with: [own-groups, moe-alternating, pipeline]
     symptom: {tensor: "activation/*", by_step: 1}
     reason: &stage The builder asks parallel_state for the stage (moe-layer-pattern-own-groups).
+  - {with: [own-groups, gated-delta-net, pipeline], symptom: {tensor: "activation/*"}, reason: *stage}
   - {with: [own-groups, moe, pp2-uneven], symptom: {tensor: lm loss, by_step: 1}, reason: *stage}
   - {with: [own-groups, moe, pp3], symptom: {tensor: lm loss, by_step: 1}, reason: *stage}
   - with: [own-groups, moe, pp3-interleaved-blocking]
@@ -684,6 +687,7 @@ known:
     symptom: &regrouped {error: ValueError}
     reason: &groups The experts' parameter groups do not join the others (resume-without-expert-groups).
   - {with: [resume-resharded, expert-tensor], device: cuda, symptom: *regrouped, reason: *groups}
+  - {with: [resume-resharded, experts, weight-sharding], symptom: *regrouped, reason: *groups}
   - with: [sgd, moe-alternating, pipeline, ep2]
     device: cuda
     symptom: &no-first {error: IndexError}
@@ -699,6 +703,15 @@ known:
   - with: [weight-sharding, optimizer, resume-legacy]
     symptom: {error: AssertionError, text: data_parallel_group}
     reason: Saving finds no gloo group (weight-sharding-legacy-checkpoint).
+  - with: [weight-sharding, local-cudagraph]
+    symptom: {error: AcceleratorError, text: unjoined}
+    reason: The capture ends with work on another stream (weight-sharding-cudagraph).
+  - with: [weight-sharding, fp8-param-gather]
+    symptom: {error: RuntimeError, text: NaN}
+    reason: The second step's gradients are NaN (weight-sharding-fp8-weights).
+  - with: [router-cudagraph, overlapped-shared-expert]
+    symptom: {error: AssertionError, text: IDLE}
+    reason: The shared expert is started twice (cudagraph-overlapped-shared-expert).
   - with: [router-cudagraph, recompute-experts]
     symptom: {error: AcceleratorError}
     reason: An illegal memory access (cudagraph-recomputed-experts).

@@ -31,7 +31,8 @@ def check_initialised(parameters: list[Placed], tally: Tally) -> None:
     plain = [placed for placed in parameters if is_plain(placed.tensor)]
     if len(plain) < len(parameters):
         tally.skip("initialised", "some weights are not held in a plain tensor")
-    unset = [placed.tensor.isnan().any() for placed in plain]
+    # For torch FSDP2, Megatron makes some weights on the CPU.
+    unset = [placed.tensor.isnan().any().to(torch.cuda.current_device()) for placed in plain]
     # One copy, as each waits for the device.
     for placed, found in zip(plain, torch.stack(unset).tolist() if unset else (), strict=True):
         name = f"param/{placed.pieces[0].name}"

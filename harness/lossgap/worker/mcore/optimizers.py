@@ -68,7 +68,7 @@ class Share:
 
     def hidden_weights(self) -> str | None:
         """Why `weights` are no plain cast of `master`, if they are not."""
-        return None if is_plain(self.placed.tensor) else "the weights are quantised"
+        return None if is_plain(self.placed.tensor) else "the weights are quantised, or GTP's"
 
     def weights(self) -> Any:
         return self._of(self.placed.tensor)

@@ -26,6 +26,7 @@ from lossgap.worker.record.pieces import Placed
 _TRAINING = "megatron.training.training"
 _SKIPPED_IN_RESULT, _GRAD_NORM_IN_RESULT = 1, 5
 # With these a checkpoint is not meant to bring everything back, or the state is out of reach.
+_WEIGHT_SHARDS = ("gtp_weight_remat_size", "expert_gtp_weight_remat_size")
 _NO_SNAPSHOT = ("no_save_optim", "no_load_optim", "finetune", "offload_optimizer_states")
 
 
@@ -101,7 +102,10 @@ class Recorder:
         if self._checker and self._checks and self._step:
             for check in self.afterwards:
                 check(self._checker.tally)
-            if self._layers and not self.state.sharded:
+            if any(getattr(get_args(), name, 1) > 1 for name in _WEIGHT_SHARDS):
+                why = "under GTP a layer gets the weights that the one before it has gathered"
+                self._checker.tally.skip("causality", why)
+            elif self._layers and not self.state.sharded:
                 self._layers.probe()
             else:
                 why = "a layer cannot be called alone under CUDA graphs, FSDP or overlapped experts"
