@@ -45,6 +45,16 @@ def test_a_script_that_crashes_under_torchrun_keeps_its_steps(lossgap_session, t
     assert crashed.kinds == load_trace(whole).kinds
 
 
+def test_a_loop_without_megatrons_flags_is_held_to_the_invariants(lossgap_session, tmp_path):
+    options = [*target_of(lossgap_session), "--invariants", "--json"]
+    done = record(tmp_path, *TORCHRUN, 1, SUPPORT / "own_loop.py", options=options)
+    assert done.returncode == 0, done.stderr
+    verdict = json.loads(done.stdout)["invariants"]
+    assert verdict["compared"]["invariant/zeros"] == 3
+    assert verdict["compared"]["invariant/update"] > 50
+    assert "hyperparameters" in verdict["unchecked"]
+
+
 def test_a_pretrain_script_is_recorded_as_its_log_tells_it(tmp_path):
     command = [*TORCHRUN, 1, SUPPORT / "own_pretrain.py", *PRETRAIN_FLAGS.split()]
     options = ["--target", PINNED_RELEASE, "--tensors-every", "4"]

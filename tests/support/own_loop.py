@@ -66,7 +66,9 @@ def train(recording=lambda *_: nullcontext(), crash_at=None):
     """With Megatron's schedule and optimizer. Returns a sum of the final weights."""
     model = build()
     model = DistributedDataParallel(model.config, DistributedDataParallelConfig(), model)
-    optimizer = get_megatron_optimizer(OptimizerConfig(lr=1e-2), [model])
+    optimizer = get_megatron_optimizer(
+        OptimizerConfig(lr=1e-2, log_num_zeros_in_grad=True), [model]
+    )
     with recording(model, optimizer):
         for step in (1, 2, 3):
             if step == crash_at:

@@ -60,11 +60,7 @@ class Checker:
         if update := self._update:
             applied, norm, zeros = result[:3] if isinstance(result, tuple) else (True, None, None)
             note.loss_scale = float(self._loss_scale)
-            if (
-                applied
-                and zeros is not None
-                and getattr(self._args, "log_num_zeros_in_grad", False)
-            ):
+            if applied and zeros is not None and self._state.counts_zeros:
                 note.zeros = int(zeros)
             update.judge(
                 applied=bool(applied),

@@ -175,7 +175,7 @@ class Recorder:
             self.state.add_gradients(self._collector)
             if self._checker:
                 self.state.add_used_weights(self._collector)
-                if self._checks and getattr(get_args(), "log_num_zeros_in_grad", False):
+                if self._checks and self.state.counts_zeros:
                     self.state.add_zeros(self._collector)
                 self._checker.before_update()
 

@@ -23,6 +23,8 @@ class ModelState:
         self._optimizers = list(optimizers.leaves_of(optimizer))
         self.sharded = any(fsdp.is_sharded(placed.tensor) for placed in self.parameters)
         self._gathers_late = self.sharded or any(map(optimizers.gathers_late, self._optimizers))
+        config = getattr(optimizer, "config", None)
+        self.counts_zeros: bool = getattr(config, "log_num_zeros_in_grad", False)
         self._dtype = chunks[0].config.params_dtype
 
     def shares(self) -> list[Share]:
