@@ -211,7 +211,7 @@ def main():
     parser.add_argument("repository", help="a clone of Megatron-LM, with its dev branch")
     parser.add_argument("--list", choices=("bugs", "more_bugs", "gpu_bugs"), default="bugs")
     parser.add_argument("--out", type=Path, default=Path("out/history"))
-    parser.add_argument("--cases", type=int, default=300, help="give up after so many")
+    parser.add_argument("--cases", type=int, default=60, help="give up after so many")
     parser.add_argument("--seed", type=int, default=4)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", nargs="*", metavar="FIX", help="run no other bug")

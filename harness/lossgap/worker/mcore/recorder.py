@@ -25,8 +25,8 @@ from lossgap.worker.record.pieces import Placed
 
 _TRAINING = "megatron.training.training"
 _SKIPPED_IN_RESULT, _GRAD_NORM_IN_RESULT = 1, 5
-# With these a checkpoint is not meant to bring everything back, or the state is out of reach.
 _WEIGHT_SHARDS = ("gtp_weight_remat_size", "expert_gtp_weight_remat_size")
+# With these a checkpoint is not meant to bring everything back, or the state is out of reach.
 _NO_SNAPSHOT = ("no_save_optim", "no_load_optim", "finetune", "offload_optimizer_states")
 
 
