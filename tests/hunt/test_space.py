@@ -85,6 +85,14 @@ def test_the_factors_of_known_findings_are_drawn_more_often(tmp_path):
     assert {name for name, _ in counts.most_common(2)} == {"f7-on", "f9-on"}
 
 
+@pytest.mark.parametrize("needed", ["long", "length"])
+def test_a_users_level_may_need_one_that_is_kept_for_built_in_ones(tmp_path, needed):
+    text = f"format: 1\nvariations: {{late: {{mine: {{with: [{needed}], env: {{A: b}}}}}}}}\n"
+    within = space(own_factors(tmp_path, text), "cuda")
+    assert within.least_case(case("mine")) == case("long mine")
+    assert not within.allows(case("long"))
+
+
 def test_cases_grow_while_they_hold_and_shrink_while_they_fail():
     drawing, sizes = Drawing(space(), 1), []
     for held in (True, False, None):

@@ -151,9 +151,20 @@ def load_factors(paths: Sequence[Path] = ()) -> Factors:
     for file, path in zip((builtin, *own), (BUILTIN, *paths), strict=True):
         _add(factors, file, path)
         _check_names(factors, file, path)
+    for at, rule in enumerate(builtin.excluded):
+        factors.excluded[at] = _unless_needed(rule, factors)
     if not factors.variations:
         raise BadInput(f"{paths[-1]}: variations: there is nothing to vary")
     return factors
+
+
+def _unless_needed(rule: Excluded, factors: Factors) -> Excluded:
+    """A level that is kept for those that need it serves a user's levels too."""
+    if len(rule.having) > 1 or not rule.without:
+        return rule
+    names = {*rule.having, factors.factor_of.get(rule.having[0])}
+    needing = (name for name, level in factors.levels.items() if names & {*level.having})
+    return replace(rule, without=(*rule.without, *needing))
 
 
 def _renamed(file: _File, names: dict[str, str]) -> _File:
