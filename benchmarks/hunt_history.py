@@ -55,10 +55,10 @@ class OtherFaults:
     def __init__(self, options, fix):
         self.folder, self.repository, self.fix = options.out / "faults", options.repository, fix
 
-    def add(self, causes, commit=None):
+    def add(self, cause, commit=None):
         commit = commit or self.fix
-        causes = dict.fromkeys([*self.on(commit), *causes])
-        write_atomically(self.folder / commit, json.dumps([sorted(cause) for cause in causes]))
+        causes = dict.fromkeys([*self.on(commit), cause])
+        write_atomically(self.folder / commit, json.dumps([sorted(each) for each in causes]))
 
     def on(self, commit):
         file = self.folder / commit
@@ -137,7 +137,7 @@ class OneBugOnly(Explainer):
             except TimeoutError:
                 return event()
             if fails_on_the_fix(case):
-                self.faults.add([case])
+                self.faults.add(case)
                 return event((case,))
         with self.right_of_way, self.hunt.drawing_nothing():
             self.leading = replace(outcome, part=case)
@@ -182,7 +182,7 @@ def measure(bug, options):
             print(f"{bug['upstream']} case {event.number} {kind}: {what}", file=sys.stderr)
             if event.finding:
                 hunt_files.write_finding(hunt, event.finding, folder)
-                faults.add([event.finding.case], f"{bug['fix']}^")
+                faults.add(event.finding.case, f"{bug['fix']}^")
                 # The hunt would wait for its other cases.
                 before.stop()
                 after.stop()
